@@ -1,0 +1,153 @@
+"""What a run lends to its providers: time, threads, shared clients and the list of secrets."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from poolwright.plugin._errors import ProviderError, Throttled
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Clock:
+    """Real time. Tests put a virtual clock in its place."""
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float, wake: threading.Event) -> None:
+        wake.wait(seconds)
+
+
+class Context:
+    """Shared by all pools of a run, and safe to use from any thread."""
+
+    def __init__(
+        self,
+        *,
+        session: Any = None,
+        credential: Any = None,
+        sandboxed: bool = False,
+        clock: Clock | None = None,
+        timeout: float = float("inf"),
+    ) -> None:
+        self.session = session
+        """The caller's own SDK session or client, or None."""
+        self.credential = credential
+        """The caller's own credential, or None."""
+        self.sandboxed = sandboxed
+        """If true, take endpoint and credentials from the environment alone, never from the manifests."""
+        self.clock = clock or Clock()
+        self._deadline = self.clock.monotonic() + timeout
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._shared: dict[Hashable, Any] = {}
+        self._secrets: set[str] = set()
+
+    def _restart(self, timeout: float) -> None:
+        self._deadline = self.clock.monotonic() + timeout
+
+    def _stop(self) -> None:
+        self._stopped.set()
+
+    def _remaining(self) -> float:
+        return 0 if self._stopped.is_set() else max(0, self._deadline - self.clock.monotonic())
+
+    def timeout(self, most: float = 30) -> float:
+        """Return how long the next call may take. Ask before every call: it raises once the run is over."""
+        if (remaining := self._remaining()) <= 0:
+            raise Throttled("the run ended before this call was made")
+        return min(most, max(remaining, 0.05))
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, but not past the end of the run."""
+        if (seconds := min(seconds, self._remaining())) > 0:
+            self.clock.sleep(seconds, self._stopped)
+
+    def shared(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Make a client or a look-up once for all pools. A failure is not remembered."""
+        with self._lock:
+            lock = self._locks.setdefault(key, threading.Lock())
+        with lock:
+            if key not in self._shared:
+                self._shared[key] = make()
+            value: Value = self._shared[key]
+            return value
+
+    def each(
+        self, call: Callable[[Item], Value], items: Iterable[Item], workers: int = 16
+    ) -> list[Value | ProviderError]:
+        """Make a call for each item, side by side. A ProviderError becomes that item's result."""
+        queue = list(enumerate(items))[::-1]
+        results: list[Any] = [None] * len(queue)
+        crashes: list[BaseException] = []
+
+        def work() -> None:
+            while not crashes:
+                with self._lock:
+                    if not queue:
+                        return
+                    index, item = queue.pop()
+                try:
+                    results[index] = call(item)
+                except ProviderError as error:
+                    results[index] = error
+                except BaseException as error:
+                    crashes.append(error)
+
+        # An executor's threads are joined at exit, so one hung call would outlast Ctrl-C.
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(min(workers, len(queue)) - 1)]
+        for thread in threads:
+            thread.start()
+        work()
+        for thread in threads:
+            thread.join()
+        if crashes:
+            raise crashes[0]
+        return results
+
+    def conceal(self, *secrets: str | None) -> None:
+        """Keep these out of every message, in case a server quotes them back."""
+        with self._lock:
+            self._secrets = self._secrets | {secret for secret in secrets if secret and len(secret) > 5}
+
+    def _redact(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "<redacted>")
+        return text
+
+
+class Pacer:
+    """A token bucket that keeps calls under a platform's rate limit. Share it with `Context.shared`."""
+
+    def __init__(self, context: Context, rate: float = float("inf"), burst: float = 1) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._full_at = self._held_until = float("-inf")
+        self.set_limit(rate, burst)
+
+    def set_limit(self, rate: float, burst: float) -> None:
+        """Allow `burst` calls at once, refilled at `rate` a second."""
+        self._interval, self._burst = 1 / rate, burst
+
+    def hold(self, seconds: float) -> None:
+        """Let no call through for a while, as a Retry-After asks."""
+        with self._lock:
+            self._held_until = max(self._held_until, self._context.clock.monotonic() + seconds)
+
+    def wait(self) -> None:
+        """Sleep until the next call may go. Raises Throttled if the run ends first."""
+        now = self._context.clock.monotonic
+        with self._lock:
+            self._full_at = max(self._full_at, self._held_until, now()) + self._interval
+            turn = self._full_at - self._burst * self._interval
+        while (delay := max(turn, self._held_until) - now()) > 1e-6:
+            self._context.timeout()
+            self._context.sleep(delay)

@@ -1,0 +1,83 @@
+"""Every error that Poolwright raises: one class for each way that a caller or the core reacts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class PoolwrightError(Exception):
+    """Base of all errors."""
+
+
+class InputError(PoolwrightError):
+    """A manifest, option or setting must be corrected. Nothing was changed."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault in the input. The message gives the cause, then the fix."""
+
+    file: str
+    line: int | None
+    field: str
+    message: str
+    value: str | None = None
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        subject = self.field if self.value is None else f"{self.field} is {self.value}"
+        return ": ".join(part for part in (place, subject, self.message) if part)
+
+
+class InvalidManifest(InputError):
+    """All the faults that were found in the manifests."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class PluginError(PoolwrightError):
+    """A plugin, or a package that it needs, is missing or broken."""
+
+
+class Refused(PoolwrightError):
+    """A brake or a policy stopped a change before it was made."""
+
+
+class ProviderError(PoolwrightError):
+    """A call failed, and trying it again unchanged will not help."""
+
+
+class Transient(ProviderError):
+    """A call failed in passing. A write may have gone through all the same."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Throttled(Transient):
+    """The platform turned a call away, so it certainly had no effect."""
+
+
+class Waiting(Transient):
+    """Not a fault: a step such as an image import is under way, and a later pass resumes it."""
+
+
+class OutOfCapacity(ProviderError):
+    """The platform has no room for this machine now."""
+
+
+class QuotaExceeded(ProviderError):
+    """The account may not have more."""
+
+
+class Denied(ProviderError):
+    """The credentials are missing, wrong or lack a permission."""
+
+
+class InvalidRequest(ProviderError):
+    """The platform rejects what was asked, or lacks something that it names."""

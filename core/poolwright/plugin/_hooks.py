@@ -1,0 +1,66 @@
+"""The five hooks, and what the two registering ones return."""
+
+import builtins
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pluggy
+from pydantic import BaseModel
+
+from poolwright.plugin._documents import Document, Documents
+from poolwright.plugin._machines import Lookups, MachineIntent
+from poolwright.plugin._plan import Event, Plan
+from poolwright.plugin._pool import PlatformSpec, Pool
+from poolwright.plugin._providers import Provider
+
+hookimpl = pluggy.HookimplMarker("poolwright")
+hookspec = pluggy.HookspecMarker("poolwright")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform:
+    """Give a class as "module:Name" to put off importing it, and its SDK, until a pool needs it."""
+
+    name: str
+    """Lower case. It is also the key of the block under `spec.platform`."""
+    type: str | None
+    """Its spelling in `spec.platform.type`, or None if only another kind of manifest describes it."""
+    spec: "builtins.type[PlatformSpec] | str"
+    provider: "builtins.type[Provider] | str | None"
+    """None where machines are made elsewhere, and the pool is only its Nodes."""
+    simulator: "builtins.type[Any] | str | None" = None
+    requirement: str = ""
+    """What to install if the provider cannot be imported, such as "poolwright[example]"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifestKind:
+    group: str
+    kind: str
+    read: Callable[[Document, Documents], Iterable[Pool]] | str
+    """Returns the pools in a document, or raises InvalidManifest with all of its faults."""
+    model: type[BaseModel] | str | None = None
+    """The whole document's model, for `poolwright schema`."""
+
+
+class Hooks:
+    @hookspec
+    def poolwright_platforms(self) -> Iterable[Platform] | None:
+        """Register platforms."""
+
+    @hookspec
+    def poolwright_manifest_kinds(self) -> Iterable[ManifestKind] | None:
+        """Register readers for kinds other than NodePool."""
+
+    @hookspec(firstresult=True)
+    def poolwright_translate(self, intent: MachineIntent, lookups: Lookups) -> dict[str, Any] | None:
+        """Return a fresh request for an intent of your platform, else None. Pure. A wrapper may amend it."""
+
+    @hookspec
+    def poolwright_check_plan(self, pool: Pool, plan: Plan) -> str | None:
+        """Return a reason to veto a plan. Called before every pass that would change something."""
+
+    @hookspec
+    def poolwright_event(self, event: Event) -> None:
+        """Hear of progress, from any thread. An exception here does not stop the run."""

@@ -1,0 +1,134 @@
+"""The values that cross between the core and a provider."""
+
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from poolwright.plugin._errors import InputError
+from poolwright.plugin._names import Owner
+from poolwright.plugin._pool import Pool, Size
+from poolwright.plugin._spec import Taint
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    """On its way, or in a state that the platform does not show clearly."""
+    RUNNING = "running"
+    STOPPED = "stopped"
+    """Certainly powered off. Such a machine may be deleted without a drain."""
+    FAILED = "failed"
+    """Not running, and the platform has given up on it."""
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """A machine as the platform shows it."""
+
+    name: str
+    id: str
+    """Immutable, and unique even among machines of one name. "" while a create has no id to show."""
+    state: State
+    created: datetime
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """Its tags and marks, where a listing shows them."""
+    reason: str = ""
+    """The platform's words for why it is not running."""
+    provider_id: str = ""
+    """What its Node has in `spec.providerID`."""
+    hostnames: tuple[str, ...] = ()
+    """The names that its Node may take. Empty: the machine's own name."""
+    addresses: tuple[str, ...] = ()
+    native: Any = field(default=None, repr=False, compare=False)
+    """Whatever the provider wants back with the machine."""
+
+
+@dataclass(frozen=True)
+class UserData:
+    """What a machine boots with. It holds tokens, so it never shows in a `repr`."""
+
+    content: bytes = field(repr=False)
+    redacted: bool = False
+    """True in `translate`, where `content` and `base64` both read "<redacted>"."""
+
+    @property
+    def base64(self) -> str:
+        return (self.content if self.redacted else base64.b64encode(self.content)).decode()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineIntent:
+    """One machine that should exist. For a pool provider it stands for all, and has the pool's name."""
+
+    name: str
+    platform: str
+    owner: Owner
+    revision: str
+    arch: str
+    boot_image: str | None
+    size: Size | None
+    user_data: UserData
+    ssh_key: str | None
+    tags: Mapping[str, str]
+    """The user's tags."""
+    marks: Mapping[str, str]
+    """Poolwright's own tags, values at most 256 characters. Store them in the call that creates."""
+    node_labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    block: Any
+    pool: Pool = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """What a provider found out before creating. Subclass it to carry ids to the translate hook."""
+
+    boot_image: str | None = None
+    notes: tuple[str, ...] = ()
+    """Choices that a plan should show, such as the type that fits `spec.size`."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    intent: MachineIntent
+    request: dict[str, Any] = field(repr=False)
+    """What the translate hook made of the intent."""
+
+
+@dataclass(frozen=True)
+class TagChange:
+    """Remove first and set second: `set` rewrites the record of which tags are Poolwright's to remove."""
+
+    machine: Machine
+    set: Mapping[str, str]
+    remove: tuple[str, ...]
+
+
+class BootImages:
+    """The CoreOS stream metadata of a pool's release. It is fetched on first use."""
+
+    def __init__(self, arch: str, fetch: Callable[[], Mapping[str, Any]] | None) -> None:
+        self._arch = arch
+        self._fetch = fetch
+
+    @property
+    def available(self) -> bool:
+        """False in `translate` without `--boot-images`, which must then use a placeholder."""
+        return self._fetch is not None
+
+    def get(self, *path: str, instead: str, arch: str | None = None) -> Any:
+        """Return the entry at `architectures.<arch>.<path>`. `instead` names the field that replaces it."""
+        arch = arch or self._arch
+        steps = ("architectures", {"amd64": "x86_64", "arm64": "aarch64"}.get(arch, arch), *path)
+        try:
+            entry: Any = self._fetch() if self._fetch else {}
+        except InputError as error:
+            raise InputError(f"no boot image: {error}. Or set {instead}") from None
+        for step in steps:
+            entry = entry.get(step) if isinstance(entry, Mapping) else None
+        if not entry:
+            raise InputError(f"no boot image: the release has none at {'.'.join(steps)}; set {instead}")
+        return entry

@@ -1,0 +1,69 @@
+"""The marks that a machine carries beside its name. This is a stored format: see docs/marks.md."""
+
+from collections.abc import Iterable, Mapping
+
+from poolwright.plugin._names import Owner, digest
+
+# No slash or dot, so that one spelling is a valid tag, label and annotation key everywhere.
+MARK_PREFIX = "poolwright-"
+OWNER_MARK = "poolwright-owner"
+CLUSTER_MARK = "poolwright-cluster"
+POOL_MARK = "poolwright-pool"
+NAMESPACE_MARK = "poolwright-namespace"
+INFRA_ID_MARK = "poolwright-infra-id"
+FIELDS_MARK = "poolwright-fields"
+TAGS_MARK = "poolwright-tags"
+
+REVISION_SCHEME = "1"
+_VALUE_ROOM = 256
+
+
+def revision_of(fields: Mapping[str, object]) -> str:
+    return REVISION_SCHEME + digest({path: value for path, value in fields.items() if value is not None}, 7)
+
+
+def owner_marks(owner: Owner) -> dict[str, str]:
+    marks = {
+        OWNER_MARK: owner.key,
+        CLUSTER_MARK: owner.cluster,
+        POOL_MARK: owner.pool,
+        NAMESPACE_MARK: owner.namespace,
+        INFRA_ID_MARK: owner.infra_id,
+    }
+    return {key: value for key, value in marks.items() if value}
+
+
+def _field_digests(fields: Mapping[str, object]) -> dict[str, str]:
+    return {digest(path, 4): digest(value, 4) for path, value in fields.items() if value is not None}
+
+
+def fields_mark(fields: Mapping[str, object]) -> dict[str, str]:
+    packed = "".join(path + value for path, value in sorted(_field_digests(fields).items()))
+    return {FIELDS_MARK: packed} if 0 < len(packed) <= _VALUE_ROOM else {}
+
+
+def changed_fields(mark: str, fields: Mapping[str, object]) -> list[str]:
+    """Name the fields in which a machine with this mark differs from the manifest."""
+    old = {mark[at : at + 4]: mark[at + 4 : at + 8] for at in range(0, len(mark), 8)}
+    new = _field_digests(fields)
+    paths = {digest(path, 4): path for path in fields}
+    differing = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    return sorted({paths.get(key, "a field that is no longer set") for key in differing})
+
+
+def tags_mark(keys: Iterable[str]) -> dict[str, str]:
+    """Record which tags came from the manifests, so that only those are ever removed."""
+    packed = "".join(sorted(digest(key, 5) for key in keys))
+    return {TAGS_MARK: packed} if packed else {}
+
+
+def recorded_tags(tags: Mapping[str, str]) -> set[str]:
+    mark = tags.get(TAGS_MARK, "")
+    recorded = {mark[at : at + 5] for at in range(0, len(mark), 5)}
+    return {key for key in tags if digest(key, 5) in recorded}
+
+
+def carries_marks_of(owner: Owner, tags: Mapping[str, str]) -> bool:
+    """Whether tags name this owner, and no other namespace or infraID. For things whose name is not ours."""
+    own = owner_marks(owner)
+    return tags.get(OWNER_MARK) == owner.key and all(tags.get(key, own[key]) == own[key] for key in own)

@@ -1,0 +1,128 @@
+"""The two kinds of provider. Their methods raise ProviderError, and wait for nothing but a rate limit."""
+
+import builtins
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from poolwright.plugin._context import Context
+from poolwright.plugin._errors import ProviderError
+from poolwright.plugin._machines import BootImages, Launch, Lookups, Machine, TagChange, UserData
+from poolwright.plugin._pool import Pool
+
+
+class Provider:
+    """Made once for each pool and run. Raise InputError from `__init__` for a missing setting."""
+
+    lag: float = 0
+    """How many seconds a listing may trail a write. 0 on an overridden or mocked endpoint."""
+    poll_interval: float = 5
+    """The longest pause between two passes while something is under way."""
+
+    def __init__(self, pool: Pool, context: Context) -> None:
+        self.pool = pool
+        self.context = context
+
+
+class MachineProvider(Provider, ABC):
+    """Lists, creates and deletes machines. The core decides which.
+
+    A method that takes a batch returns one result for each item, in order.
+    """
+
+    updates_tags: bool = False
+    """Whether `update` is there, and `Machine.tags` shows all tags and marks."""
+
+    @abstractmethod
+    def list(self) -> Sequence[Machine]:
+        """Return every machine that carries `pool.owner.key`, or raise: never return part of them.
+
+        Write nothing. Leave out machines that are gone. The core drops a namesake cluster's.
+        """
+
+    def look_up(self, images: BootImages) -> Lookups:
+        """Find what creating needs. Write nothing: `plan` calls this too. Not called for a no-op."""
+        return Lookups()
+
+    def prepare(self, lookups: Lookups, user_data: UserData) -> Lookups:
+        """Make what machines share, before each pass that creates or replaces. May raise Waiting."""
+        return lookups
+
+    @abstractmethod
+    def create(self, launches: Sequence[Launch]) -> Sequence[Machine | ProviderError]:
+        """Start machines. A second create of a name must be harmless, and return the first's machine."""
+
+    def update(self, changes: Sequence[TagChange]) -> Sequence[ProviderError | None]:
+        raise NotImplementedError("a provider that sets updates_tags must define update")
+
+    def advance(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
+        """Take the next step, such as a power-on, for machines that are pending or being deleted."""
+        return [None] * len(machines)
+
+    @abstractmethod
+    def delete(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
+        """Start deleting, by id or with a precondition. A machine that is gone is a success."""
+
+    def explain(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        """Say, by id, why machines that this run created have failed or vanished."""
+        return {machine.id: machine.reason for machine in machines}
+
+    def inspect(self, machines: Sequence[Machine]) -> Sequence[Machine]:
+        """Add addresses that a listing lacks. Called only to match a Node or a certificate request."""
+        return machines
+
+    def leftovers(self, machines: Sequence[Machine], destroying: bool) -> builtins.list[str]:
+        """Name what the pool made, besides machines, that `machines` no longer need. Write nothing."""
+        return []
+
+    def clean_up(self, leftovers: Sequence[str]) -> None:
+        """Start deleting what `leftovers` named. The core asks again until none is left."""
+        raise NotImplementedError("a provider that names leftovers must define clean_up")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolState:
+    """A whole pool as its platform shows it, compared with the request."""
+
+    exists: bool
+    owned: bool = False
+    """It carries this owner's marks. Without them the core asks for `--adopt`."""
+    count: int = 0
+    target: int = 0
+    """The count once the request is met."""
+    changes: tuple[str, ...] = ()
+    """What `ensure` would change, one line a field. Empty if the pool matches."""
+    replaces: bool = False
+    """The changes make the platform replace the pool's machines."""
+    busy: str = ""
+    """What the platform is doing, if that rules out a write now. Empty when idle."""
+    unready: str = ""
+    """Why the pool is not yet all ready and up to date. Empty when it is."""
+    failure: str = ""
+    """Why the platform's last operation failed for good."""
+    refusal: str = ""
+    """Why `ensure` must not be called, such as a changed immutable field."""
+    delete_refusal: str = ""
+    emptied: bool = False
+    """It exists only as the empty shell that `delete` has to leave."""
+    machines: tuple[Machine, ...] = ()
+    warnings: tuple[str, ...] = ()
+    delete_warnings: tuple[str, ...] = ()
+    native: Any = field(default=None, repr=False, compare=False)
+
+
+class PoolProvider(Provider, ABC):
+    """Drives a pool whose machines the platform makes, drains and rolls by itself."""
+
+    @abstractmethod
+    def observe(self, launch: Launch, replicas: int | None) -> PoolState:
+        """Compare the live pool with the request. `replicas` is set by `scale` alone. Write nothing."""
+
+    @abstractmethod
+    def ensure(self, launch: Launch, state: PoolState) -> None:
+        """Start one write towards the request, marks included, guarded against a concurrent edit."""
+
+    @abstractmethod
+    def delete(self, state: PoolState) -> None:
+        """Start deleting the pool."""

@@ -1,0 +1,159 @@
+"""Bases for the pydantic models of manifests, and the field types that several kinds share."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+MAX_REPLICAS = 20_000
+
+
+class BrokenRules(ValueError):
+    def __init__(self, rules: list[tuple[str, str]]) -> None:
+        super().__init__("; ".join(f"{field} {message}" for field, message in rules))
+        self.rules = rules
+
+
+class Spec(BaseModel):
+    """Part of a manifest in which an unknown key is an error.
+
+    Fields are written in snake_case and read in camelCase. Every scalar arrives as text, and the
+    field's type decides what it means: `1.20` stays "1.20" in a `str`, and "3" is 3 in an `int`.
+    A null is the same as an absent key.
+    """
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
+
+    def rules(self) -> Iterable[tuple[str, str]]:
+        """Yield (dotted field, "cause; fix") for each broken rule that spans fields."""
+        return ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        if broken := list(self.rules()):
+            raise BrokenRules(broken)
+        return self
+
+
+class Settings(Spec):
+    """Part of a manifest of which a pool reads a little. Other keys are not its business."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+def model_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the model inside an annotation such as `list[Model] | None`."""
+    if get_origin(annotation) is None and isinstance(annotation, type):
+        return annotation if issubclass(annotation, BaseModel) else None
+    return next(filter(None, map(model_in, get_args(annotation))), None)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return {path: leaf for path, leaf in _leaves(type(value), value) if leaf is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _leaves(
+    model: type[BaseModel], instance: BaseModel | None, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    for name, field in model.model_fields.items():
+        path = prefix + (field.alias or name)
+        value = getattr(instance, name, None)
+        inner = model_in(field.annotation)
+        if isinstance(value, BaseModel):
+            yield from _leaves(type(value), value, f"{path}.")
+        elif value is None and inner:
+            yield path, None
+            yield from _leaves(inner, None, f"{path}.")
+        elif value in ("", (), [], {}) or value == field.get_default(call_default_factory=True):
+            yield path, None
+        else:
+            yield path, _plain(value)
+
+
+def written_fields(spec: BaseModel) -> dict[str, Any]:
+    """Map the dotted path of every field to its value, or to None where it is empty or the default."""
+    return dict(_leaves(type(spec), spec))
+
+
+def matching(pattern: str, fix: str) -> AfterValidator:
+    """Annotate a text field with a pattern, and with what to tell someone whose text does not match."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(fix)
+        return text
+
+    return AfterValidator(check)
+
+
+def _blank_nulls(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return {key: "" if value is None else value for key, value in values.items()}
+    return values
+
+
+_SUBDOMAIN = r"(?=[^/]{1,253}(?:/|$))[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
+_LABEL_PART = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_CHARACTERS = "letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+ObjectName = Annotated[
+    str,
+    matching(
+        _SUBDOMAIN,
+        "is not a Kubernetes name; use at most 253 lower-case letters, digits, '-' and '.', "
+        "with a letter or digit at each end",
+    ),
+]
+LabelKey = Annotated[
+    str,
+    matching(
+        rf"(?:{_SUBDOMAIN}/)?{_LABEL_PART}",
+        f"is not a valid key; use an optional 'domain/' and at most 63 {_LABEL_CHARACTERS}",
+    ),
+]
+LabelValue = Annotated[
+    str, matching(rf"(?:{_LABEL_PART})?", f"is not a valid value; use at most 63 {_LABEL_CHARACTERS}")
+]
+Labels = Annotated[dict[LabelKey, LabelValue], BeforeValidator(_blank_nulls)]
+TextMap = Annotated[dict[str, str], BeforeValidator(_blank_nulls)]
+Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
+
+
+class Metadata(Settings):
+    name: ObjectName
+    namespace: Annotated[str, matching(f"(?:{_SUBDOMAIN})?", "is not a namespace; use a DNS label")] = ""
+    labels: TextMap = Field(default_factory=dict)
+    # kubectl keeps a whole copy of the object in one annotation.
+    annotations: TextMap = Field(default_factory=dict, repr=False)
+
+
+class Reference(Spec):
+    """Names an object in the same namespace."""
+
+    name: str = ""
+
+
+class Taint(Spec):
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]

@@ -1,0 +1,200 @@
+"""A Kubernetes API client that speaks plain JSON. It needs the `kubernetes` package.
+
+That package supplies the kubeconfig, authentication and TLS. Its models are left out: they triple
+the time of a large listing, and a Secret's `repr` shows its data.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from poolwright.plugin._context import Context, Pacer
+from poolwright.plugin._errors import (
+    Denied,
+    InputError,
+    InvalidRequest,
+    ProviderError,
+    QuotaExceeded,
+    Throttled,
+    Transient,
+)
+
+__all__ = ["Conflict", "EvictionBlocked", "KubeClient", "NotFound", "Object", "api_path"]
+
+Object = dict[str, Any]
+
+_PAGE = 500
+_CONNECTIONS = 32
+# With these, a kubeconfig runs programs or reads files on this machine.
+_LOCAL_KEYS = {
+    "exec",
+    "auth-provider",
+    "tokenFile",
+    "client-certificate",
+    "client-key",
+    "certificate-authority",
+}
+
+
+class NotFound(InvalidRequest):
+    """404."""
+
+
+class Conflict(Throttled):
+    """409: the name is taken, or the object changed since it was read. The write had no effect."""
+
+
+class EvictionBlocked(Throttled):
+    """A disruption budget refuses an eviction for now."""
+
+
+def api_path(api_version: str, plural: str, name: str = "", namespace: str | None = None) -> str:
+    """Return the URL path of a collection or an object. Names stay text, whatever they hold."""
+    steps = [*(["namespaces", namespace] if namespace else []), plural, *([name] if name else [])]
+    root = "apis" if "/" in api_version else "api"
+    return f"/{root}/{api_version}/" + "/".join(quote(step, safe="") for step in steps)
+
+
+class KubeClient:
+    """Raises ProviderError, tries nothing twice, and honours Retry-After on later calls."""
+
+    def __init__(self, configuration: Any, context: Context) -> None:
+        configuration.connection_pool_maxsize = _CONNECTIONS
+        self.host: str = configuration.host.rstrip("/")
+        self._configuration = configuration
+        self._http = client.rest.RESTClientObject(configuration).pool_manager
+        self._context = context
+        self._pacer = Pacer(context)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str] | None, context: Context) -> Self:
+        """Use a kubeconfig. With no path, look where kubectl looks, and then in-cluster."""
+        configuration = client.Configuration()
+        named = os.fspath(path) if path else os.environ.get("KUBECONFIG")
+        default = os.path.expanduser("~/.kube/config")  # noqa: PTH111
+        try:
+            if not named and "KUBERNETES_SERVICE_HOST" in os.environ and not os.path.exists(default):  # noqa: PTH110
+                config.load_incluster_config(configuration)
+            else:
+                config.load_kube_config(named or default, None, configuration, persist_config=False)
+        except Exception as error:
+            raise _unreadable(f"the kubeconfig {named or default}", error) from None
+        return cls(configuration, context)
+
+    @classmethod
+    def from_secret(cls, content: bytes, source: str, context: Context) -> Self:
+        """Use a kubeconfig from the manifests, which must not reach into this machine."""
+        configuration = client.Configuration()
+        try:
+            data = yaml.safe_load(content)
+            parts = [entry[kind] for kind in ("user", "cluster") for entry in data.get(f"{kind}s") or ()]
+            local = sorted(_LOCAL_KEYS.intersection(key for part in parts for key in part))
+            if not local:
+                config.load_kube_config_from_dict(data, None, configuration, persist_config=False)
+        except Exception as error:
+            raise _unreadable(source, error) from None
+        if local:
+            raise InputError(f"{source} uses {', '.join(local)}; embed a token or certificate data instead")
+        return cls(configuration, context)
+
+    def request(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
+    ) -> Object:
+        self._pacer.wait()
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "poolwright"}
+        for setting in self._configuration.auth_settings().values():
+            self._context.conceal(setting["value"].split()[-1])
+            headers[setting["key"]] = setting["value"]
+        parameters = urlencode({key: value for key, value in query.items() if value})
+        try:
+            reply = self._http.request(
+                method,
+                f"{self.host}{path}?{parameters}" if parameters else f"{self.host}{path}",
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(total=self._context.timeout()),
+                retries=False,
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            raise (Denied if untrusted else Transient)(f"cannot reach {self.host}: {error}") from None
+        try:
+            answer = json.loads(reply.data)
+        except ValueError:
+            answer = None
+        if reply.status < 300 and isinstance(answer, dict):
+            return answer
+        raise self._error(f"{method} {path}", reply, answer if isinstance(answer, dict) else {})
+
+    def _error(self, call: str, reply: Any, status: Object) -> ProviderError:
+        said = status.get("message") or reply.reason
+        message = f"{call}: {reply.status} {said}"
+        causes = (status.get("details") or {}).get("causes") or ()
+        budgets = [cause.get("message", "") for cause in causes if cause.get("reason") == "DisruptionBudget"]
+        if budgets:
+            return EvictionBlocked("; ".join(budgets))
+        if reply.status == 429:
+            header = reply.headers.get("Retry-After", "")
+            delay = float(header) if header.isdecimal() else 1.0
+            self._pacer.hold(delay)
+            return Throttled(message, delay)
+        if "admission webhook" in said and "denied the request" in said:
+            return InvalidRequest(message)
+        if reply.status == 403 and "exceeded quota" in said:
+            return QuotaExceeded(message)
+        if reply.status in (408, 410) or reply.status >= 500 or reply.status < 300:
+            return Transient(message)
+        return {401: Denied, 403: Denied, 404: NotFound, 409: Conflict}.get(reply.status, InvalidRequest)(
+            message
+        )
+
+    def get(self, path: str) -> Object | None:
+        try:
+            return self.request("GET", path)
+        except NotFound:
+            return None
+
+    def list(self, path: str, labels: str = "", fields: str = "") -> list[Object]:
+        """Return every page. Selectors go as given: build them from validated labels and names only."""
+        items: list[Object] = []
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE}
+        while True:
+            page = self.request("GET", path, None, "application/json", **query)
+            if "items" not in page:
+                raise Transient(f"GET {path}: the reply is not a list")
+            items += page["items"] or ()
+            query["continue"] = page.get("metadata", {}).get("continue")
+            if not query["continue"]:
+                return items
+
+    def create(self, path: str, body: Mapping[str, Any]) -> Object:
+        return self.request("POST", path, body, fieldValidation="Strict")
+
+    def patch(self, path: str, body: Any) -> Object:
+        """Send a mapping as a merge patch, and a list as a JSON patch."""
+        kind = "merge-patch" if isinstance(body, Mapping) else "json-patch"
+        return self.request("PATCH", path, body, f"application/{kind}+json", fieldValidation="Strict")
+
+    def delete(self, path: str, uid: str | None = None, **options: Any) -> None:
+        """Delete an object. It is a success if it is gone, or if another uid now has its name."""
+        body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
+        try:
+            self.request("DELETE", path, body | ({"preconditions": {"uid": uid}} if uid else {}))
+        except NotFound:
+            return
+        except Conflict:
+            if not uid:
+                raise
+
+
+def _unreadable(source: str, error: Exception) -> InputError:
+    # A parser's message quotes the file, and the file holds credentials.
+    cause = str(error) if isinstance(error, config.ConfigException | OSError) else "it is not valid"
+    return InputError(f"cannot use {source}: {cause}; give a kubeconfig that works with kubectl")

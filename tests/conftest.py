@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import apiserver as real_kubernetes
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+CLOUD_VARIABLES = ("AWS_", "AZURE_", "IBMCLOUD_", "NUTANIX_", "KUBE", "POOLWRIGHT_")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_credentials(tmp_path_factory):
+    """Whoever runs the tests may be logged in to a real cloud."""
+    nowhere = str(tmp_path_factory.mktemp("home") / "absent")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(CLOUD_VARIABLES) and not name.startswith("POOLWRIGHT_CONFORMANCE"):
+                patch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"):
+            patch.setenv(name, nowhere)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory):
+    try:
+        real_kubernetes.install()
+    except Exception as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"kube-apiserver and etcd cannot be installed from conda-forge: {error}")
+    with real_kubernetes.running_apiserver(tmp_path_factory.mktemp("kubernetes")) as server:
+        yield server
