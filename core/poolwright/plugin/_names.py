@@ -80,7 +80,7 @@ class Owner:
         return self.claim(name) == "ours"
 
     def claim(self, name: str, infra_id: str | None = None, namespace: str | None = None) -> str:
-        """Sort a name, and the origin recorded beside it: ours, foreign, needs-infra-id or other-namespace."""
+        """Sort a name and its recorded origin: ours, foreign, needs-infra-id or other-namespace."""
         start = len(self.prefix)
         if not name.startswith(self.prefix) or name[start + _INFRA + _NAMESPACE :][:1] != "-":
             return "foreign"

@@ -143,7 +143,8 @@ class Pool:
 
     @cached_property
     def owner(self) -> Owner:
-        return Owner(self.cluster_name, self.name, self.namespace, self.cluster and self.cluster.infra_id)
+        infra_id = self.cluster.infra_id if self.cluster else None
+        return Owner(self.cluster_name, self.name, self.namespace, infra_id)
 
     @cached_property
     def revision_fields(self) -> Mapping[str, Any]:

@@ -54,6 +54,9 @@ class EvictionBlocked(Throttled):
     """A disruption budget refuses an eviction for now."""
 
 
+_ERROR_BY_STATUS: dict[int, type[ProviderError]] = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict}
+
+
 def api_path(api_version: str, plural: str, name: str = "", namespace: str | None = None) -> str:
     """Return the URL path of a collection or an object. Names stay text, whatever they hold."""
     steps = [*(["namespaces", namespace] if namespace else []), plural, *([name] if name else [])]
@@ -151,9 +154,7 @@ class KubeClient:
             return QuotaExceeded(message)
         if reply.status in (408, 410) or reply.status >= 500 or reply.status < 300:
             return Transient(message)
-        return {401: Denied, 403: Denied, 404: NotFound, 409: Conflict}.get(reply.status, InvalidRequest)(
-            message
-        )
+        return _ERROR_BY_STATUS.get(reply.status, InvalidRequest)(message)
 
     def get(self, path: str) -> Object | None:
         try:
