@@ -1,0 +1,293 @@
+"""The Compute API for virtual machines, and as much of disks and interfaces as they need."""
+
+import copy
+import ipaddress
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from poolwright.plugin import Clock, Pool
+from poolwright.testing import Request, Response, SimulatedMachine
+
+from poolwright_azure._cluster import GROUP_VARIABLE, LOCATION_VARIABLE, SUBSCRIPTION_VARIABLE, Placement
+from poolwright_azure._lookups import MARKETPLACE_PATH
+from poolwright_azure._simulated_arm import (
+    GROUP_PATH,
+    SANDBOX_SUBSCRIPTION,
+    SUBSCRIPTION_PATH,
+    ArmSimulator,
+    Json,
+    dig,
+)
+from poolwright_azure._simulated_sizes import SimulatedSize, catalogue
+from poolwright_azure._simulated_vm import SimulatedVm, faults_in, interfaces_in, offer_key
+from poolwright_azure._states import provider_id
+
+_VMS = "/providers/Microsoft.Compute/virtualMachines"
+_DISKS = "/providers/Microsoft.Compute/disks"
+_INTERFACES = "/providers/Microsoft.Network/networkInterfaces"
+_DEFAULTS = {
+    SUBSCRIPTION_VARIABLE: SANDBOX_SUBSCRIPTION,
+    GROUP_VARIABLE: "sandbox",
+    LOCATION_VARIABLE: "eastus",
+}
+_RELEASE_IMAGE = {"publisher": "sandbox", "offer": "coreos", "version": "1.0.0"}
+
+
+class AzureSimulator(ArmSimulator):
+    prefix = "POOLWRIGHT_AZURE"
+    routes: ClassVar[Mapping[str, tuple[str, str]]] = {
+        "list_vms": ("GET", f"({GROUP_PATH}){_VMS}"),
+        "list_statuses": ("GET", f"({SUBSCRIPTION_PATH}){_VMS}"),
+        "list_skus": ("GET", f"{SUBSCRIPTION_PATH}/providers/Microsoft.Compute/skus"),
+        "get_vm": ("GET", f"({GROUP_PATH}){_VMS}/([^/]+)"),
+        "create_vm": ("PUT", f"({GROUP_PATH}){_VMS}/([^/]+)"),
+        "update_vm": ("PATCH", f"({GROUP_PATH}){_VMS}/([^/]+)"),
+        "delete_vm": ("DELETE", f"({GROUP_PATH}){_VMS}/([^/]+)"),
+        "list_parts": ("GET", f"({GROUP_PATH})({_DISKS}|{_INTERFACES})"),
+        "delete_part": ("DELETE", f"({GROUP_PATH}(?:{_DISKS}|{_INTERFACES})/[^/]+)"),
+    }
+
+    def __init__(self, clock: Clock | None = None) -> None:
+        super().__init__(clock)
+        self.sizes = catalogue()
+        self.known = {offer_key(_RELEASE_IMAGE)}
+        """The groups, subnets, images and the like that exist, by lower-case id."""
+        self.vms: dict[str, SimulatedVm] = {}
+        self.parts: dict[str, Json] = {}
+        """Disks and network interfaces, by lower-case id."""
+        self.quota: int | None = None
+        """How many VMs the subscription may have."""
+        self._addresses = map(ipaddress.ip_address, itertools.count(0x0A000004))
+
+    def environment(self) -> Mapping[str, str | None]:
+        return {**super().environment(), **_DEFAULTS}
+
+    def stock(self, pool: Pool) -> None:
+        block, place = pool.block, Placement.of(pool, _DEFAULTS)
+        image = block.image_reference
+        references = (
+            place.group_id,
+            place.default_image,
+            place.outbound_pool(pool.owner.infra_id),
+            block.subnet(pool),
+            block.encryption_set,
+            block.identity(pool),
+            image and (image.get("id") or offer_key(image)),
+        )
+        with self.lock:
+            self.known.update(reference.lower() for reference in references if reference)
+            # So that the pool still has a group to look in if its cluster is left out of a later command.
+            self.known.add(replace(place, group=_DEFAULTS[GROUP_VARIABLE]).group_id.lower())
+            if block.size_name:
+                self.sizes.setdefault(block.size_name.lower(), SimulatedSize.named(block.size_name))
+
+    def boot_images(self) -> Mapping[str, Any]:
+        architectures = {}
+        for arch in ("x86_64", "aarch64"):
+            entry: Json = {f"hyperVGen{n}": _RELEASE_IMAGE | {"sku": f"{arch}-gen{n}"} for n in (1, 2)}
+            for step in reversed(MARKETPLACE_PATH):
+                entry = {step: entry}
+            architectures[arch] = entry
+        return {"architectures": architectures}
+
+    def _settle(self) -> float:
+        now = self.clock.monotonic()
+        for vm in [vm for vm in self.vms.values() if vm.gone_at is not None and vm.gone_at <= now]:
+            self._remove(vm)
+        return now
+
+    def _remove(self, vm: SimulatedVm) -> None:
+        del self.vms[vm.id.lower()]
+        for part in vm.parts:
+            self.parts.pop(part, None)
+
+    def _ours(self) -> list[SimulatedVm]:
+        return [vm for vm in self.vms.values() if not vm.stranger]
+
+    def vm(self, machine_id: str) -> SimulatedVm:
+        return next(vm for vm in self.vms.values() if vm.vm_id == machine_id)
+
+    def machines(self) -> list[SimulatedMachine]:
+        with self.lock:
+            now = self._settle()
+            return [
+                SimulatedMachine(
+                    vm.name,
+                    vm.vm_id,
+                    vm.state(now),
+                    provider_id(vm.id),
+                    vm.name,
+                    (vm.address,),
+                    vm.custom_data,
+                )
+                for vm in self._ours()
+            ]
+
+    def inventory(self) -> Mapping[str, Any]:
+        with self.lock:
+            now = self._settle()
+            return copy.deepcopy({key: vm.resource(now) for key, vm in self.vms.items()} | self.parts)
+
+    def add_stranger(self, pool: Pool) -> None:
+        place = Placement.of(pool, _DEFAULTS)
+        interface = {"name": f"{pool.owner.machine_name(pool.revision, 9999)}-nic"}
+        body = {
+            "location": place.location,
+            "tags": {"cluster": pool.cluster_name, "pool": pool.name},
+            "properties": {
+                "osProfile": {},
+                "networkProfile": {"networkInterfaceConfigurations": [interface]},
+            },
+        }
+        with self.lock:
+            vm = self._add(place.group_id, interface["name"].removesuffix("-nic"), body)
+            vm.stranger, vm.listed_at, vm.settled_at = True, 0, 0
+
+    def stop_machine(self, machine_id: str) -> None:
+        with self.lock:
+            self.vm(machine_id).power = "deallocated"
+
+    def remove_machine(self, machine_id: str) -> None:
+        with self.lock:
+            self._remove(self.vm(machine_id))
+
+    def _add(self, group: str, name: str, body: Json) -> SimulatedVm:
+        now, address = self.clock.monotonic(), str(next(self._addresses))
+        vm = SimulatedVm(
+            f"{group}{_VMS}/{name}", body, self.clock.now(), now + self.lag, now + self.boot_time
+        )
+        vm.address = address
+        self.vms[vm.id.lower()] = vm
+
+        def add_part(path: str, part: Json, delete_option: str | None) -> None:
+            self.parts[path.lower()] = {"id": path, "name": path.rpartition("/")[2], **part}
+            if delete_option == "Delete":
+                vm.parts.append(path.lower())
+
+        disk = dig(body, "properties", "storageProfile", "osDisk")
+        if not dig(disk, "diffDiskSettings"):
+            part = {"managedBy": vm.id, "tags": body.get("tags")}
+            add_part(f"{group}{_DISKS}/{name}_OsDisk_1_{vm.vm_id[:8]}", part, dig(disk, "deleteOption"))
+        for interface in interfaces_in(body):
+            addresses = [{"properties": {"privateIPAddress": address}}]
+            properties = {"virtualMachine": {"id": vm.id}, "ipConfigurations": addresses}
+            part = {"tags": interface.get("tags"), "properties": properties}
+            add_part(
+                f"{group}{_INTERFACES}/{interface['name']}",
+                part,
+                dig(interface, "properties", "deleteOption"),
+            )
+        return vm
+
+    def _enter(self, group: str) -> float:
+        if group.lower() not in self.known:
+            self.reject(404, "ResourceGroupNotFound", f"The resource group {group} could not be found.")
+        return self._settle()
+
+    def _find(self, group: str, name: str) -> SimulatedVm | None:
+        self._enter(group)
+        return self.vms.get(f"{group}{_VMS}/{name}".lower())
+
+    def _existing(self, group: str, name: str) -> SimulatedVm:
+        return self._find(group, name) or self.reject(
+            404, "ResourceNotFound", f"The VM {name} was not found."
+        )
+
+    def _listed(self, scope: str, now: float) -> list[SimulatedVm]:
+        return [
+            vm for key, vm in self.vms.items() if key.startswith(f"{scope.lower()}/") and vm.listed_at <= now
+        ]
+
+    def _list_vms(self, request: Request, group: str) -> Response:
+        now = self._enter(group)
+        return self.page(request, [vm.resource(now) for vm in self._listed(group, now)])
+
+    def _list_statuses(self, request: Request, subscription: str) -> Response:
+        now = self._settle()
+        show = SimulatedVm.status if request.query.get("statusOnly") == "true" else SimulatedVm.resource
+        return self.page(request, [show(vm, now) for vm in self._listed(subscription, now)])
+
+    def _list_skus(self, request: Request) -> Response:
+        if not (location := re.fullmatch(r"location eq '([-\w]+)'", request.query.get("$filter", ""))):
+            self.reject(400, "InvalidParameter", "The simulator lists the sizes of one location only.")
+        disk = {"resourceType": "disks", "name": "Premium_LRS", "locations": [location[1]]}
+        return Response(200, {"value": [disk, *(size.sku(location[1]) for size in self.sizes.values())]})
+
+    def _get_vm(self, request: Request, group: str, name: str) -> Response:
+        vm, now = self._existing(group, name), self.clock.monotonic()
+        resource = vm.resource(now)
+        if request.query.get("$expand") == "instanceView":
+            resource["properties"]["instanceView"] = vm.instance_view(now)
+        return Response(200, resource)
+
+    def _create_vm(self, request: Request, group: str, name: str) -> Response:
+        body, vm = self.body(request), self._find(group, name)
+        self.check_precondition(request, vm.etag if vm else None)
+        self.check_tags(body.get("tags"))
+        for fault in faults_in(body, self.sizes, self.known):
+            self.reject(*fault)
+        if vm:
+            if body["properties"]["osProfile"] != vm.body["properties"]["osProfile"]:
+                self.reject(409, "PropertyChangeNotAllowed", "The property osProfile cannot be changed.")
+            return self._rewrite(vm, body)
+        if self.quota is not None and len(self._ours()) >= self.quota:
+            self.reject(
+                409, "OperationNotAllowed", "This would exceed the approved Total Regional Cores quota."
+            )
+        if self.capacity is not None and sum(vm.booted for vm in self._ours()) >= self.capacity:
+            self.reject(409, "SkuNotAvailable", "The size is not available now, for lack of capacity.")
+        vm = self._add(group, name, body)
+        if self.fail_late:
+            self.fail_late -= 1
+            vm.failure, vm.power, vm.booted = ("AllocationFailed", self.LATE_FAILURE), None, False
+        accepted = vm.resource(self.clock.monotonic())
+        accepted["properties"]["provisioningState"] = "Creating"
+        return Response(201, accepted)
+
+    def _rewrite(self, vm: SimulatedVm, body: Json) -> Response:
+        if vm.gone_at is not None:
+            self.reject(409, "OperationNotAllowed", f"The VM {vm.name} is marked for deletion.")
+        vm.body, vm.version = body, vm.version + 1
+        return Response(200, vm.resource(self.clock.monotonic()))
+
+    def _update_vm(self, request: Request, group: str, name: str) -> Response:
+        vm, tags = self._existing(group, name), self.body(request).get("tags")
+        self.check_precondition(request, vm.etag)
+        self.check_tags(tags)
+        return self._rewrite(vm, vm.body if tags is None else vm.body | {"tags": tags})
+
+    def _delete_vm(self, request: Request, group: str, name: str) -> Response:
+        if not (vm := self._find(group, name)):
+            return Response(204)
+        if vm.gone_at is None:
+            vm.gone_at = self.clock.monotonic() + self.delete_time
+        return Response(202)
+
+    def _shown(self, part: Json) -> Json:
+        """A part whose VM has gone is attached to nothing."""
+        holder = part.get("managedBy") or dig(part, "properties", "virtualMachine", "id") or ""
+        if holder.lower() in self.vms:
+            return part
+        return part | {
+            "managedBy": None,
+            "properties": {**part.get("properties", {}), "virtualMachine": None},
+        }
+
+    def _list_parts(self, request: Request, group: str, kind: str) -> Response:
+        self._enter(group)
+        start = f"{group}{kind}/".lower()
+        return self.page(
+            request, [self._shown(part) for key, part in self.parts.items() if key.startswith(start)]
+        )
+
+    def _delete_part(self, request: Request, path: str) -> Response:
+        self._settle()
+        if not (part := self.parts.get(path.lower())):
+            return Response(204)
+        if self._shown(part) is part:
+            self.reject(400, "ResourceInUse", f"{part['name']} is attached to a VM.")
+        del self.parts[path.lower()]
+        return Response(202)

@@ -1,0 +1,271 @@
+"""`spec.platform.azure`. Its flat and nested shapes were once mixed, so each field is read by itself."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from poolwright.plugin import GIB, BootImages, Lookups, PlatformSpec, Pool, Problem, Spec, matching
+from pydantic import AfterValidator, Field
+
+from poolwright_azure._cluster import ClusterSettings, Placement, settings_of
+from poolwright_azure._lookups import AzureLookups, find_image
+
+SMALLEST_DISK, DEFAULT_DISK, LARGEST_DISK = 16, 30, 4095
+DEFAULT_DISK_TYPE = "Premium_LRS"
+_MARKETPLACE_KEYS = ("publisher", "offer", "sku", "version")
+_SUBNET_ID = re.compile(
+    r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network"
+    r"/virtualNetworks/[^/]+/subnets/[^/]+"
+)
+
+
+def _fit_for_os_disk(disk_type: str) -> str:
+    if disk_type in ("UltraSSD_LRS", "PremiumV2_LRS"):
+        raise ValueError("is for data disks only; use Premium_LRS, StandardSSD_LRS or Standard_LRS")
+    return disk_type
+
+
+DiskType = Annotated[
+    Literal["Premium_LRS", "StandardSSD_LRS", "Standard_LRS", "UltraSSD_LRS", "PremiumV2_LRS", ""],
+    AfterValidator(_fit_for_os_disk),
+]
+DiskSize = Annotated[int, Field(ge=SMALLEST_DISK, le=LARGEST_DISK)]
+SizeName = Annotated[str, matching(r"[-\w]{0,255}", "is not a VM size; write one such as Standard_D4s_v5")]
+ImageType = Literal["ImageID", "AzureMarketplace"]
+
+
+class Marketplace(Spec):
+    publisher: str = ""
+    offer: str = ""
+    sku: str = ""
+    version: str = ""
+    image_generation: Literal["Gen1", "Gen2"] = "Gen2"
+
+    @property
+    def reference(self) -> dict[str, str]:
+        return {key: value for key in _MARKETPLACE_KEYS if (value := getattr(self, key))}
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        for key in _MARKETPLACE_KEYS:
+            if self.reference and key not in self.reference:
+                yield key, "is required; give publisher, offer, sku and version, or none of them"
+
+
+class Image(Spec):
+    type: ImageType | None = None
+    azure_image_type: ImageType | None = None
+    image_id: str = Field("", alias="imageID")
+    azure_marketplace: Marketplace | None = None
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        kind = self.type or self.azure_image_type
+        if kind is None:
+            yield "type", "is required; set it to ImageID or AzureMarketplace"
+        elif self.azure_image_type not in (None, kind):
+            yield "azureImageType", "is an older spelling of type, and the two differ; remove it"
+        elif kind == "ImageID" and not self.image_id:
+            yield "imageID", "is required when type is ImageID; add it"
+        elif kind == "ImageID" and self.azure_marketplace:
+            yield "azureMarketplace", "is not allowed when type is ImageID; remove it, or change the type"
+        elif kind == "AzureMarketplace" and self.image_id:
+            yield "imageID", "is not allowed when type is AzureMarketplace; remove it, or change the type"
+
+
+class OsDisk(Spec):
+    size_gib: DiskSize | None = Field(None, alias="sizeGiB")
+    disk_storage_account_type: DiskType = ""
+    encryption_set_id: str = Field("", alias="encryptionSetID")
+    persistence: Literal["Persistent", "Ephemeral", ""] = ""
+
+
+class UserManaged(Spec):
+    storage_account_uri: Annotated[
+        str, matching(r"https://[^\s/]+\S*", "is not an HTTPS URL; write the storage account's blob endpoint")
+    ] = Field(alias="storageAccountURI")
+
+
+class Diagnostics(Spec):
+    storage_account_type: Literal["Managed", "UserManaged", "Disabled"] = "Disabled"
+    user_managed: UserManaged | None = None
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        if self.storage_account_type == "UserManaged" and not self.user_managed:
+            yield "userManaged", "is required when storageAccountType is UserManaged; add it"
+        if self.storage_account_type != "UserManaged" and self.user_managed:
+            yield "userManaged", "needs storageAccountType: UserManaged; set that, or remove it"
+
+
+class AzureSpec(PlatformSpec):
+    cluster_settings = ClusterSettings
+    architectures = ("amd64", "arm64")
+    scales_from_zero = True
+    sizing_fields = ("vmSize", "vmsize")
+    root_disk_fields = ("osDisk.sizeGiB", "diskSizeGB")
+    user_data_limit = 65_535
+
+    vm_size: SizeName = ""
+    image: Image | None = None
+    os_disk: OsDisk | None = None
+    encryption_at_host: Literal["Enabled", "Disabled", ""] = ""
+    availability_zone: str = ""
+    subnet_id: str = Field("", alias="subnetID")
+    diagnostics: Diagnostics | None = None
+
+    # The older spellings.
+    vmsize: SizeName = ""
+    image_id: str = Field("", alias="imageID")
+    disk_size_gb: DiskSize | None = Field(None, alias="diskSizeGB")
+    disk_storage_account_type: DiskType = ""
+    disk_encryption_set_id: str = Field("", alias="diskEncryptionSetID")
+    enable_ephemeral_os_disk: bool | None = Field(None, alias="enableEphemeralOSDisk")
+    machine_identity_id: str = Field("", alias="machineIdentityID")
+    subnet_name: Annotated[str, matching(r"[-\w.]{0,80}", "is not a subnet's name; write the name alone")] = (
+        ""
+    )
+
+    @property
+    def size_name(self) -> str:
+        return self.vm_size or self.vmsize
+
+    @property
+    def _disk(self) -> OsDisk:
+        return self.os_disk or OsDisk.model_validate({})
+
+    @property
+    def _flat_persistence(self) -> str:
+        return {None: "", True: "Ephemeral", False: "Persistent"}[self.enable_ephemeral_os_disk]
+
+    @property
+    def disk_type(self) -> str:
+        return self._disk.disk_storage_account_type or self.disk_storage_account_type or DEFAULT_DISK_TYPE
+
+    @property
+    def encryption_set(self) -> str:
+        return self._disk.encryption_set_id or self.disk_encryption_set_id
+
+    @property
+    def ephemeral(self) -> bool:
+        return (self._disk.persistence or self._flat_persistence) == "Ephemeral"
+
+    @property
+    def encrypts_at_host(self) -> bool:
+        """Only the nested shape has it on by default. How the size is spelled says nothing of the shape."""
+        if self.encryption_at_host:
+            return self.encryption_at_host == "Enabled"
+        return bool(self.os_disk or self.image or self.disk_encryption_set_id)
+
+    @property
+    def image_reference(self) -> dict[str, str]:
+        """Empty when the image is to come from the release."""
+        if image_id := (self.image.image_id if self.image else self.image_id):
+            return {"id": image_id}
+        return self.image.azure_marketplace.reference if self.image and self.image.azure_marketplace else {}
+
+    @property
+    def generation(self) -> str:
+        marketplace = self.image.azure_marketplace if self.image else None
+        return marketplace.image_generation if marketplace else "Gen2"
+
+    @property
+    def boot_diagnostics(self) -> dict[str, Any]:
+        if not self.diagnostics or self.diagnostics.storage_account_type == "Disabled":
+            return {}
+        storage = self.diagnostics.user_managed
+        return {"enabled": True} | ({"storageUri": storage.storage_account_uri} if storage else {})
+
+    def disk_gib(self, pool: Pool) -> int:
+        if pool.size and pool.size.root_disk:
+            return math.ceil(pool.size.root_disk / GIB)
+        return self._disk.size_gib or self.disk_size_gb or DEFAULT_DISK
+
+    def subnet(self, pool: Pool) -> str:
+        """Return the subnet's id, or "" when it has only a name and the cluster's network is unknown."""
+        network = settings_of(pool).vnet_id
+        return self.subnet_id or (network and f"{network}/subnets/{self.subnet_name}")
+
+    def identity(self, pool: Pool) -> str:
+        return self.machine_identity_id or settings_of(pool).identity
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        disk = self._disk
+        spellings = (
+            ("vmsize", self.vmsize, "vmSize", self.vm_size),
+            (
+                "imageID",
+                self.image_id,
+                "image",
+                self.image and (self.image.image_id or "a marketplace image"),
+            ),
+            ("diskSizeGB", self.disk_size_gb, "osDisk.sizeGiB", disk.size_gib),
+            (
+                "diskStorageAccountType",
+                self.disk_storage_account_type,
+                "osDisk.diskStorageAccountType",
+                disk.disk_storage_account_type,
+            ),
+            (
+                "diskEncryptionSetID",
+                self.disk_encryption_set_id,
+                "osDisk.encryptionSetID",
+                disk.encryption_set_id,
+            ),
+            ("enableEphemeralOSDisk", self._flat_persistence, "osDisk.persistence", disk.persistence),
+            ("subnetName", self.subnet_name, "subnetID", self.subnet_id.rpartition("/")[2]),
+        )
+        for older, old_value, newer, new_value in spellings:
+            if old_value and new_value and str(old_value).lower() != str(new_value).lower():
+                yield older, f"is an older spelling of {newer}, and the two differ; keep one"
+        if not (self.subnet_id or self.subnet_name):
+            yield "subnetID", "is required; add the resource id of a subnet in the cluster's virtual network"
+
+    def check(self, pool: Pool) -> Iterator[Problem]:
+        if not (self.size_name or pool.size):
+            yield pool.problem("vmSize", "is required; add one such as Standard_D4s_v5, or set spec.size")
+        if not SMALLEST_DISK <= self.disk_gib(pool) <= LARGEST_DISK:
+            fix = f"is not a size that an Azure OS disk can have; use {SMALLEST_DISK}Gi to {LARGEST_DISK}Gi"
+            yield pool.document.problem("spec.size.rootDisk", fix)
+
+    def warnings(self, pool: Pool) -> Iterator[str]:
+        if self.subnet_id and not _SUBNET_ID.fullmatch(self.subnet_id):
+            yield f"{pool.block_path}.subnetID is not a subnet's resource id, so Azure will refuse it"
+        if not pool.owner.infra_id:
+            yield (
+                "the cluster's infraID is not known, so machines join no load balancer, "
+                "and reach the internet only if their subnet has a way out of its own"
+            )
+
+    def revision_fields(self, pool: Pool) -> dict[str, Any]:
+        """Under the nested shape's names, and in lower case where Azure ignores case."""
+        image = {key: value.lower() for key, value in self.image_reference.items()}
+        disk_gib = self._disk.size_gib or self.disk_size_gb
+        fields = {
+            "vmSize": self.size_name.lower(),
+            "image": image or (self.generation != "Gen2" and self.generation),
+            "osDisk.sizeGiB": disk_gib != DEFAULT_DISK and disk_gib,
+            "osDisk.diskStorageAccountType": self.disk_type != DEFAULT_DISK_TYPE and self.disk_type,
+            "osDisk.encryptionSetID": self.encryption_set.lower(),
+            "osDisk.persistence": self.ephemeral and "Ephemeral",
+            "encryptionAtHost": self.encrypts_at_host,
+            "availabilityZone": self.availability_zone,
+            "subnetID": (self.subnet(pool) or self.subnet_name).lower(),
+            "diagnostics": self.boot_diagnostics,
+            "machineIdentityID": self.machine_identity_id.lower(),
+        }
+        return {path: value or None for path, value in fields.items()}
+
+    def placeholders(self, pool: Pool, images: BootImages) -> Lookups:
+        known = Placement.of(pool, {})
+        placement = replace(
+            known,
+            subscription=known.subscription or "<subscription id>",
+            group=known.group or "<resource group>",
+            location=known.location or "<location>",
+        )
+        return AzureLookups(
+            placement=placement,
+            size=self.size_name or "<the size that fits spec.size>",
+            image=find_image(pool, placement, images),
+            subnet=self.subnet(pool) or f"<virtual network id>/subnets/{self.subnet_name}",
+        )

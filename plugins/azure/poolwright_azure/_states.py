@@ -1,0 +1,77 @@
+"""A virtual machine as Azure shows it, in the core's terms."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from poolwright.plugin import MARK_PREFIX, Machine, State
+
+Json = Mapping[str, Any]
+
+_OFF = ("stopped", "deallocated")
+
+
+def provider_id(resource_id: str) -> str:
+    """Spell an id as the Azure cloud provider does on a Node: with the group in lower case."""
+    return "azure://" + re.sub(r"(?i)(?<=/resourceGroups/)[^/]+", lambda group: group[0].lower(), resource_id)
+
+
+def tags_of(resource: Json) -> dict[str, str]:
+    """Azure ignores the case of a tag's name, and may hand a mark back in another."""
+    tags = resource.get("tags") or {}
+    return {key.lower() if key.lower().startswith(MARK_PREFIX) else key: tags[key] for key in tags}
+
+
+def instance_view(vm: Json) -> Json:
+    return (vm.get("properties") or {}).get("instanceView") or {}
+
+
+def has_failed(vm: Json) -> bool:
+    return bool((vm.get("properties") or {}).get("provisioningState") == "Failed")
+
+
+def _status(view: Json, prefix: str) -> tuple[str, str]:
+    for status in view.get("statuses") or ():
+        if (code := status.get("code") or "").lower().startswith(prefix.lower()):
+            return code[len(prefix) :], status.get("message") or ""
+    return "", ""
+
+
+def _state(provisioning: str, view: Json) -> tuple[State, str]:
+    power = _status(view, "PowerState/")[0].lower()
+    if provisioning == "Deleting":
+        return State.DELETING, ""
+    # A VM shows as stopped for a moment while it is being made.
+    if provisioning == "Creating":
+        return State.PENDING, "creating"
+    if provisioning == "Failed":
+        code, message = _status(view, "ProvisioningState/failed/")
+        reason = " ".join(f"{code}: {message}".split()) if code else "its last operation failed"
+        # Without a power state, only a guest that never reported is certain to hold no workload.
+        if power in _OFF or (code and not power and not view.get("computerName")):
+            return State.FAILED, reason
+        if power != "running" or code.startswith("OSProvisioning"):
+            return State.PENDING, reason
+    if power == "running":
+        return State.RUNNING, ""
+    if power in _OFF and provisioning == "Succeeded":
+        return State.STOPPED, power
+    return State.PENDING, power or "its power state is unknown"
+
+
+def machine_from(vm: Json, view: Json, now: datetime) -> Machine:
+    properties = vm.get("properties") or {}
+    state, reason = _state(properties.get("provisioningState", ""), view)
+    created = properties.get("timeCreated")
+    return Machine(
+        name=vm["name"],
+        # The resource id comes back with the name, so only this tells a VM from its successor.
+        id=properties.get("vmId", ""),
+        state=state,
+        created=datetime.fromisoformat(created) if created else now,
+        tags=tags_of(vm),
+        reason=reason,
+        provider_id=provider_id(vm["id"]),
+        native=vm.get("etag"),
+    )
