@@ -1,0 +1,72 @@
+"""The connection to the hub cluster, and the Agents of one namespace in it."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kubernetes.client import ApiClient
+from poolwright.plugin import OWNER_MARK, Context, InputError, Owner
+from poolwright.plugin.kube import Conflict, KubeClient, NotFound, api_path
+
+from poolwright_agent._agent import AGENT_API, Agent
+from poolwright_agent._placement import KUBECONFIG_VARIABLE
+
+CONFLICT_TRIES = 4
+
+
+def connect(context: Context) -> KubeClient:
+    session = context.session
+    if isinstance(session, ApiClient) and not context.sandboxed:
+        return context.shared(
+            ("agent", session), lambda: KubeClient(copy.copy(session.configuration), context)
+        )
+    path = os.environ.get(KUBECONFIG_VARIABLE)
+    if context.sandboxed and not path:
+        raise InputError(f"{KUBECONFIG_VARIABLE} is not set, and a sandbox uses no other kubeconfig")
+    key = "agent", path or os.environ.get("KUBECONFIG")
+    return context.shared(key, lambda: KubeClient.from_file(path, context))
+
+
+class Agents:
+    def __init__(self, client: KubeClient, namespace: str) -> None:
+        self._client = client
+        self.namespace = namespace
+
+    def _path(self, name: str = "") -> str:
+        return api_path(AGENT_API, "agents", name, self.namespace)
+
+    def matching(self, selector: str) -> list[Agent]:
+        try:
+            return [Agent(item) for item in self._client.list(self._path(), selector)]
+        except NotFound:
+            raise NotFound(
+                f"the cluster at {self._client.host} does not serve Agents; "
+                f"set {KUBECONFIG_VARIABLE} to a kubeconfig for the hub that runs assisted-service"
+            ) from None
+
+    def claimed_by(self, owner: Owner) -> list[Agent]:
+        """Go by the mark alone: the pool's selector and a host's labels may both have changed."""
+        return self.matching(f"{OWNER_MARK}={owner.key}")
+
+    def patch(self, agent: Agent, body: Mapping[str, Any]) -> Agent:
+        return Agent(self._client.patch(self._path(agent.name), body))
+
+    def amend(self, agent: Agent, change: Callable[[Agent], Mapping[str, Any] | None]) -> None:
+        """Send the patch that `change` asks for, if any, for as long as the host is the same machine."""
+        for tries_left in reversed(range(CONFLICT_TRIES)):
+            if (body := change(agent)) is None:
+                return
+            try:
+                self.patch(agent, body)
+                return
+            except NotFound:
+                return
+            except Conflict:
+                # The service's status updates move the resource version too.
+                if not tries_left:
+                    raise
+            item = self._client.get(self._path(agent.name))
+            if item is None or Agent(item).machine_id != agent.machine_id:
+                return
+            agent = Agent(item)

@@ -1,0 +1,43 @@
+"""`spec.platform.agent` of a NodePool, and of its cluster."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from poolwright.plugin import BootImages, Launch, Lookups, PlatformSpec, Pool, Settings
+from pydantic import Field
+
+from poolwright_agent._placement import Namespace, Placement, agent_namespace, deployment_namespace
+from poolwright_agent._selector import Selector
+from poolwright_agent._stub import read_stub
+from poolwright_agent._translate import token_secret
+
+
+class AgentSettings(Settings):
+    agent_namespace: Namespace = ""
+
+
+class AgentSpec(PlatformSpec):
+    cluster_settings = AgentSettings
+    architectures = ("amd64", "arm64", "ppc64le")
+    # A physical server can spend many minutes in its firmware on an ordinary reboot.
+    unhealthy_after = 960
+
+    agent_label_selector: Selector = Field(default_factory=Selector)
+
+    def revision_fields(self, pool: Pool) -> dict[str, Any]:
+        terms = [[term.key, term.operator, *term.values] for term in self.agent_label_selector.terms()]
+        return {"agentLabelSelector": terms or None}
+
+    def placeholders(self, pool: Pool, images: BootImages) -> Lookups:
+        return Placement(
+            agent_namespace=agent_namespace(pool, {}) or "<agent namespace>",
+            deployment_namespace=deployment_namespace(pool, {}) or "<ClusterDeployment namespace>",
+        )
+
+    def requests(self, launches: Sequence[Launch]) -> list[dict[str, Any]]:
+        if not launches:
+            return []
+        intent = launches[0].intent
+        namespace = agent_namespace(intent.pool, {}) or "<agent namespace>"
+        secret = token_secret(intent.owner, intent.revision, namespace, read_stub(intent.user_data))
+        return [secret, *super().requests(launches)]
