@@ -1,0 +1,118 @@
+"""Calls to one PowerVS endpoint with one credential, shared by all pools that use them."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ibm_cloud_sdk_core import BaseService
+from ibm_cloud_sdk_core.authenticators import Authenticator, IAMAuthenticator, NoAuthAuthenticator
+from ibm_cloud_sdk_core.logger import get_logger
+from poolwright.plugin import Context, Pacer, Pool, Transient
+
+from poolwright_powervs._errors import TokenRejected, translated
+from poolwright_powervs._settings import Endpoints, Workspace, api_key
+from poolwright_powervs._tokens import Tokens
+
+Value = TypeVar("Value")
+
+_CONNECTIONS = 64
+_LOOKUP_LIFE = 300
+_building = threading.Lock()
+
+# Without a handler, the SDK's report of a TLS failure reaches standard error as a traceback.
+get_logger().addHandler(logging.NullHandler())
+
+
+def _service(url: str) -> BaseService:
+    # A service that is built while its logger is at DEBUG logs every request body in the process.
+    logger = get_logger()
+    with _building:
+        level = logger.level
+        logger.setLevel(logging.INFO)
+        try:
+            service = BaseService(service_url=url, authenticator=NoAuthAuthenticator())
+        finally:
+            logger.setLevel(level)
+    service.http_adapter.poolmanager.connection_pool_kw["maxsize"] = _CONNECTIONS
+    return service
+
+
+@dataclass(frozen=True)
+class _Connection:
+    service: BaseService
+    tokens: Tokens
+    pacer: Pacer
+
+
+def _connect(pool: Pool, endpoints: Endpoints, context: Context) -> _Connection:
+    offered = (
+        () if context.sandboxed else (context.credential, getattr(context.session, "authenticator", None))
+    )
+    own = next((item for item in offered if isinstance(item, Authenticator)), None)
+    credential = own or api_key(pool, context.sandboxed)
+
+    def make() -> _Connection:
+        authenticator = own or IAMAuthenticator(credential, url=endpoints.iam)
+        return _Connection(_service(endpoints.power), Tokens(authenticator, context), Pacer(context))
+
+    return context.shared(("powervs", endpoints, credential), make)
+
+
+class Client:
+    """Raises only ProviderError, and repeats nothing but a call whose token was rejected."""
+
+    def __init__(self, pool: Pool, context: Context) -> None:
+        self.workspace = Workspace.of(pool, os.environ)
+        self.endpoints = Endpoints.of(self.workspace, context.sandboxed)
+        self._context = context
+        self._connection = _connect(pool, self.endpoints, context)
+
+    def call(
+        self, doing: str, method: str, *path: str, body: dict[str, Any] | None = None, patience: float = 60
+    ) -> Any:
+        """Call a path within the workspace, given as steps. `doing` completes "cannot ..." in an error."""
+        steps = ("pcloud", "v1", "cloud-instances", self.workspace.id, *path)
+        return self._call(doing, method, steps, body, patience)
+
+    def datacenter(self) -> Any:
+        zone = self.workspace.zone
+        return self._call(f"read the zone {zone}", "GET", ("v1", "datacenters", zone), None, 60)
+
+    def remembered(self, key: Hashable, find: Callable[[], Value]) -> Value:
+        """Share a look-up among the workspace's pools, but not for all the hours that an operator runs."""
+        scope = ("powervs", id(self._connection), self.workspace.crn, key)
+        lock, found = self._context.shared(scope, lambda: (threading.Lock(), dict[str, Any]()))
+        with lock:
+            now = self._context.clock.monotonic()
+            if not found or now >= found["until"]:
+                found.update(value=find(), until=now + _LOOKUP_LIFE)
+            value: Value = found["value"]
+            return value
+
+    def _call(
+        self, doing: str, method: str, steps: tuple[str, ...], body: dict[str, Any] | None, patience: float
+    ) -> Any:
+        service, tokens, pacer = self._connection.service, self._connection.tokens, self._connection.pacer
+        path = "/" + "/".join(service.encode_path_vars(*steps))
+
+        def send(token: str) -> Any:
+            headers = {"Authorization": token, "CRN": self.workspace.crn, "Accept": "application/json"}
+            request = service.prepare_request(method, path, headers=headers, data=body)
+            timeout = self._context.timeout(patience)
+            with translated(doing, self._context.clock):
+                return service.send(request, timeout=timeout, allow_redirects=False).get_result()
+
+        pacer.wait()
+        try:
+            token = tokens.header()
+            try:
+                return send(token)
+            except TokenRejected:
+                return send(tokens.header(rejected=token))
+        except Transient as error:
+            if error.retry_after:
+                pacer.hold(error.retry_after)
+            raise

@@ -1,0 +1,188 @@
+"""Lists, creates and deletes PowerVS instances. Listings carry no tags, so the name is the mark."""
+
+import builtins
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from poolwright.plugin import (
+    MARK_PREFIX,
+    BootImages,
+    Context,
+    Launch,
+    Lookups,
+    Machine,
+    MachineName,
+    MachineProvider,
+    Pool,
+    ProviderError,
+    State,
+    Throttled,
+    Transient,
+    UserData,
+    Waiting,
+)
+
+from poolwright_powervs import _lookups
+from poolwright_powervs._client import Client
+from poolwright_powervs._errors import Absent, NameTaken, Unanswered
+from poolwright_powervs._images import Images
+from poolwright_powervs._replies import DhcpServer, Instance
+from poolwright_powervs._spec import PowerVSLookups, PowerVSSpec
+from poolwright_powervs._translate import marks_in
+
+_CREATE_PATIENCE = 300
+_HOLD_AFTER_TIMEOUT = 120
+
+
+class PowerVSProvider(MachineProvider):
+    def __init__(self, pool: Pool, context: Context) -> None:
+        super().__init__(pool, context)
+        self._block: PowerVSSpec = pool.block
+        self._client = Client(pool, context)
+        self._images = Images(pool, self._client, context)
+        self._marks: dict[str, Mapping[str, str]] = {}
+        self._held_until: dict[str, float] = context.shared(
+            ("powervs held", self._client.workspace.crn), dict
+        )
+        self.lag, self.poll_interval = (15, 15) if self._client.endpoints.real else (0, 0.25)
+
+    def list(self) -> Sequence[Machine]:
+        return [self._machine(instance, self._old_marks(instance)) for instance in self._instances()]
+
+    def _instances(self) -> builtins.list[Instance]:
+        reply = self._client.call("list instances", "GET", "pvm-instances")
+        instances = Instance.read_all(reply, "pvmInstances")
+        return [instance for instance in instances if instance.server_name.startswith(self.pool.owner.prefix)]
+
+    def _old_marks(self, instance: Instance) -> Mapping[str, str]:
+        """Read the marks of one machine of each outdated revision, so that a plan can say what changed."""
+        name = MachineName.parse(instance.server_name)
+        if not name or name.revision == self.pool.revision or not self.pool.owner.owns(instance.server_name):
+            return {}
+        if name.stem not in self._marks:
+            self._marks[name.stem] = {}
+            # They only explain a replacement, so the pass goes on without them.
+            with suppress(ProviderError):
+                reply = self._client.call(f"read {name}", "GET", "pvm-instances", instance.id)
+                self._marks[name.stem] = _explaining(marks_in(Instance.read(reply).user_tags))
+        return self._marks[name.stem]
+
+    def _machine(self, instance: Instance, marks: Mapping[str, str]) -> Machine:
+        addresses = (ip for port in instance.networks for ip in (port.ip_address, port.external_ip) if ip)
+        return Machine(
+            name=instance.server_name,
+            id=instance.id,
+            state=instance.state,
+            created=instance.creation_date or self.context.clock.now(),
+            tags=marks,
+            reason=instance.reason,
+            provider_id=self._client.workspace.provider_id(instance.id),
+            addresses=tuple(addresses),
+            native=instance,
+        )
+
+    def look_up(self, images: BootImages) -> PowerVSLookups:
+        network_id = _lookups.network_id(self._client)
+        _lookups.check_system_type(self._client, self.pool)
+        _lookups.check_shape(self._client, self.pool)
+        found = PowerVSLookups(network_id=network_id, notes=_lookups.size_notes(self.pool))
+        if self._block.named_image:
+            image = self._images.named(self._block.named_image)
+        else:
+            source = self._images.source(images)
+            found = replace(found, source=source)
+            copies = self._images.copies(source)
+            if not copies or not copies[0].active:
+                name = copies[0].name if copies else self._images.import_name(source)
+                note = f"{source.file} is first imported as the image {name}"
+                return replace(found, boot_image=f"<id of {name}>", notes=(*found.notes, note))
+            image = copies[0]
+        if image.active:
+            _lookups.check_root_disk(self._client, self.pool, image.id)
+        return replace(found, boot_image=image.id, image_ready=image.active)
+
+    def prepare(self, lookups: Lookups, user_data: UserData) -> Lookups:
+        assert isinstance(lookups, PowerVSLookups)
+        if lookups.image_ready:
+            return lookups
+        if lookups.source:
+            image = self._images.imported(lookups.source)
+        else:
+            assert self._block.named_image
+            image = self._images.named(self._block.named_image)
+        if not image.active:
+            raise Waiting(f"the image {image.name} is {image.state}")
+        _lookups.check_root_disk(self._client, self.pool, image.id)
+        return replace(lookups, boot_image=image.id, image_ready=True)
+
+    def create(self, launches: Sequence[Launch]) -> Sequence[Machine | ProviderError]:
+        # A create has no idempotency key, and the service may accept a name twice.
+        try:
+            existing = {instance.server_name: instance for instance in self._instances()}
+        except Transient as error:
+            return [Throttled(str(error), error.retry_after)] * len(launches)
+        return self.context.each(lambda launch: self._create(launch, existing), launches)
+
+    def _create(self, launch: Launch, existing: Mapping[str, Instance]) -> Machine:
+        name, clock = launch.intent.name, self.context.clock
+        if name in existing:
+            self._held_until.pop(name, None)
+            return self._machine(existing[name], {})
+        if clock.monotonic() < self._held_until.get(name, float("-inf")):
+            raise Waiting(f"the create of {name} timed out, and the machine may yet appear")
+        self._held_until.pop(name, None)
+        try:
+            reply = self._client.call(
+                f"create {name}", "POST", "pvm-instances", body=launch.request, patience=_CREATE_PATIENCE
+            )
+        except NameTaken:
+            reply = []
+        except Unanswered:
+            self._held_until[name] = clock.monotonic() + _HOLD_AFTER_TIMEOUT
+            raise
+        if created := Instance.read_all(reply):
+            return self._machine(created[0], {})
+        return Machine(name=name, id="", state=State.PENDING, created=clock.now())
+
+    def delete(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
+        return self.context.each(self._delete, machines)
+
+    def _delete(self, machine: Machine) -> None:
+        if not machine.id:
+            raise Waiting(f"{machine.name} is not listed yet, so it cannot be deleted")
+        # Data volumes stay: they belong to the workloads that attached them.
+        with suppress(Absent):
+            self._client.call(f"delete {machine.name}", "DELETE", "pvm-instances", machine.id)
+
+    def inspect(self, machines: Sequence[Machine]) -> Sequence[Machine]:
+        """On a DHCP network only the server's leases hold a machine's address."""
+        if all(machine.addresses or not machine.native for machine in machines):
+            return machines
+        leases: dict[str, str] = {}
+        for server in DhcpServer.read_all(self._client.call("list DHCP servers", "GET", "services", "dhcp")):
+            with suppress(Absent):
+                reply = self._client.call("read DHCP leases", "GET", "services", "dhcp", server.id)
+                leases |= {
+                    lease.mac_address.lower(): lease.address for lease in DhcpServer.read(reply).leases
+                }
+
+        def leased(machine: Machine) -> tuple[str, ...]:
+            ports = machine.native.networks if machine.native else ()
+            return tuple(
+                filter(None, (leases.get(port.mac_address.lower()) for port in ports if port.mac_address))
+            )
+
+        return [replace(machine, addresses=machine.addresses or leased(machine)) for machine in machines]
+
+    def leftovers(self, machines: Sequence[Machine], destroying: bool) -> builtins.list[str]:
+        in_use = {machine.native.image_id for machine in machines if machine.native}
+        return self._images.leftovers(in_use, destroying)
+
+    def clean_up(self, leftovers: Sequence[str]) -> None:
+        self._images.remove(leftovers)
+
+
+def _explaining(marks: Mapping[str, str]) -> dict[str, str]:
+    """IBM Cloud may change a tag's case, which would make a recorded infraID look like another cluster's."""
+    return {key: value for key, value in marks.items() if key == f"{MARK_PREFIX}fields"}
