@@ -1,0 +1,150 @@
+"""The parts that make up the `aws` block of a NodePool."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from poolwright.plugin import MARK_PREFIX, Spec, matching
+from pydantic import AfterValidator, Field
+
+DEFAULT_VOLUME_TYPE = "gp3"
+SMALLEST_VOLUME_GIB = 8
+
+_TAG_TEXT = matching(
+    r"[0-9A-Za-z_.:/=+@-]+",
+    "has a character that a tag may not have; use letters, digits and _ . : / = + @ -",
+)
+
+
+def _unreserved(key: str) -> str:
+    for prefix in ("aws:", MARK_PREFIX):
+        if key.lower().startswith(prefix):
+            raise ValueError(f"is reserved; choose a key that does not start with '{prefix}'")
+    return key
+
+
+Text = Annotated[str, Field(max_length=255)]
+TagKey = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_unreserved)]
+
+
+class Tag(Spec):
+    key: Annotated[TagKey, _TAG_TEXT]
+    value: Annotated[str, Field(min_length=1, max_length=256), _TAG_TEXT]
+
+
+class Filter(Spec):
+    name: Annotated[Text, Field(min_length=1)]
+    values: Annotated[tuple[Text, ...], Field(min_length=1, max_length=50)]
+
+
+class Resource(Spec):
+    """A subnet or a security group, by id or by filters."""
+
+    id: Text = ""
+    filters: Annotated[tuple[Filter, ...], Field(max_length=50)] = ()
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        if self.id and self.filters:
+            yield "filters", "cannot be given beside id; keep one of the two"
+        if not self.id and not self.filters:
+            yield "id", "is required when there are no filters; set one of the two"
+
+    @property
+    def criteria(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        """The filters in one order, since EC2 gives theirs no meaning."""
+        return tuple(sorted({(each.name, tuple(sorted(set(each.values)))) for each in self.filters}))
+
+    def __str__(self) -> str:
+        return self.id or " and ".join(f"{name}={','.join(values)}" for name, values in self.criteria)
+
+
+class Subnet(Resource):
+    id: Annotated[
+        Text,
+        matching(r"(?:subnet-.+)?", "is not a subnet id; write one such as subnet-0a1b2c3d, or use filters"),
+    ] = ""
+
+
+class Volume(Spec):
+    size: Annotated[int, Field(ge=SMALLEST_VOLUME_GIB, le=65_536)] | None = None
+    type: Text = ""
+    iops: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    encrypted: bool = False
+    encryption_key: Annotated[str, Field(max_length=2048)] = ""
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        if self.type in ("io1", "io2") and not self.iops:
+            yield "iops", f"is required for type {self.type}; set it, or use type gp3"
+        if self.type in ("gp2", "st1", "sc1", "standard") and self.iops:
+            yield "iops", f"cannot be set for type {self.type}; remove it, or use type gp3, io1 or io2"
+
+    def revision_fields(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "type": self.type != DEFAULT_VOLUME_TYPE and self.type,
+            "iops": self.iops,
+            "encrypted": self.encrypted or bool(self.encryption_key),
+            "encryptionKey": self.encryption_key,
+        }
+
+
+class Spot(Spec):
+    max_price: Annotated[
+        str,
+        Field(max_length=20),
+        matching(r"[0-9]+(?:\.[0-9]+)?", "is not a price; write dollars an hour, such as 0.25"),
+    ] = ""
+
+
+class CapacityReservation(Spec):
+    id: Annotated[
+        str, matching(r"cr-[a-f0-9]{17}", "is not a reservation id; write cr- and 17 lower-case hex digits")
+    ] = ""
+    market_type: Literal["OnDemand", "CapacityBlocks"] | None = None
+    preference: Literal["", "Open", "None", "CapacityReservationsOnly"] = ""
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        if self.id and self.preference in ("Open", "None"):
+            yield "preference", "cannot be used with an id; remove it, or use CapacityReservationsOnly"
+
+
+class Placement(Spec):
+    tenancy: Literal["default", "dedicated", "host"] | None = None
+    market_type: Literal["", "OnDemand", "Spot", "CapacityBlocks"] = ""
+    spot: Spot | None = None
+    capacity_reservation: CapacityReservation | None = None
+
+    @property
+    def reservation(self) -> CapacityReservation:
+        return self.capacity_reservation or CapacityReservation()
+
+    @property
+    def market(self) -> str:
+        implied = "CapacityBlocks" if self.reservation.id else "OnDemand"
+        return self.market_type or self.reservation.market_type or implied
+
+    @property
+    def max_price(self) -> str:
+        return self.spot.max_price if self.spot else ""
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        if self.capacity_reservation and self.tenancy == "host":
+            yield "capacityReservation", "cannot be used with tenancy host; remove one of the two"
+        if self.capacity_reservation and self.market == "Spot":
+            yield "capacityReservation", "cannot be used with marketType Spot; remove one of the two"
+        if self.market == "Spot" and self.tenancy not in (None, "default"):
+            yield "tenancy", "cannot be used with marketType Spot; remove it"
+        if self.spot and self.market != "Spot":
+            yield "spot", "needs marketType Spot; set that, or remove this"
+        if self.market == "CapacityBlocks" and not self.reservation.id:
+            yield "capacityReservation.id", "is required for marketType CapacityBlocks; set the block's id"
+
+    def revision_fields(self) -> dict[str, Any]:
+        return {
+            "tenancy": self.tenancy != "default" and self.tenancy,
+            "marketType": self.market != "OnDemand" and self.market,
+            "spot.maxPrice": self.max_price and f"{Decimal(self.max_price).normalize():f}",
+            "capacityReservation.id": self.reservation.id,
+            "capacityReservation.preference": self.reservation.preference != "Open"
+            and self.reservation.preference,
+        }

@@ -1,0 +1,97 @@
+"""One simulator's share of moto, whose state is global and divided by account."""
+
+import itertools
+from typing import Any
+
+from moto.ec2.models import EC2Backend, ec2_backends
+from moto.ec2.models.amis import Ami
+from moto.ec2.models.availability_zones_and_regions import RegionsAndZonesBackend
+from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
+from moto.iam.models import iam_backends
+from moto.utilities.utils import get_partition
+
+IMAGES = {
+    "x86_64": "ami-0000000000000a064",
+    "arm64": "ami-0000000000000a164",
+    "windows": "ami-0000000000000a264",
+}
+ROOT_DEVICE = "/dev/xvda"
+
+_account_ids = itertools.count(900_000_000_001)
+
+
+class Region(EC2Backend):  # type: ignore[misc]
+    def __init__(self, region_name: str, account_id: str) -> None:
+        super().__init__(region_name, account_id)
+        self.capacity_reservations: set[str] = set()
+        self.extra_types: set[str] = set()
+        """Instance types that a manifest names and moto is too old to know."""
+        self._has_public_images = False
+        for kind, image_id in IMAGES.items():
+            self.add_image(image_id, "arm64" if kind == "arm64" else "x86_64", windows=kind == "windows")
+
+    def _load_amis(self) -> None:
+        """moto's thousand public images are slow to make, so they wait for `load_public_images`."""
+
+    def load_public_images(self) -> None:
+        if not self._has_public_images:
+            self._has_public_images = True
+            super()._load_amis()
+
+    def add_image(self, image_id: str, architecture: str, windows: bool = False) -> None:
+        self.amis[image_id] = Ami(
+            self,
+            image_id,
+            name=f"sandbox-{image_id}",
+            architecture=architecture,
+            platform="windows" if windows else None,
+            virtualization_type="hvm",
+            root_device_type="ebs",
+            root_device_name=ROOT_DEVICE,
+        )
+
+    def describe_tags(self, filters: dict[str, list[str]] | None = None) -> Any:
+        # moto finds one resource's tags by matching a pattern against every tag in the region.
+        ids = filters.get("resource-id", []) if filters and len(filters) == 1 else []
+        if len(ids) != 1 or any(wildcard in ids[0] for wildcard in "*?"):
+            return super().describe_tags(filters)
+        kind = EC2_PREFIX_TO_RESOURCE.get(get_prefix(ids[0]), "")
+        return [
+            {"resource_id": ids[0], "key": key, "value": value, "resource_type": kind}
+            for key, value in self.tags.get(ids[0], {}).items()
+        ]
+
+
+class Account:
+    def __init__(self) -> None:
+        self.id = str(next(_account_ids))
+        self.regions: list[str] = list(RegionsAndZonesBackend.zones)
+        self._in_use: dict[str, Region] = {}
+
+    def ec2(self, region: str) -> Region:
+        if region not in self._in_use:
+            self._in_use[region] = Region(region, self.id)
+        # moto's own code finds a region here, and `mock_aws` empties the table.
+        ec2_backends[self.id][region] = self._in_use[region]
+        return self._in_use[region]
+
+    def iam(self, region: str) -> Any:
+        return iam_backends[self.id][get_partition(region)]
+
+    def close(self) -> None:
+        for backends in (ec2_backends, iam_backends):
+            backends.pop(self.id, None)
+
+    def inventory(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for region in self._in_use.values():
+            instances = (each for each in region.all_instances() if each.state != "terminated")
+            settings = {each.id: {"type": each.instance_type, "state": each.state} for each in instances}
+            settings |= {
+                each.id: {"size": each.size, "type": each.volume_type} for each in region.volumes.values()
+            }
+            settings |= {each.id: {"subnet": each.subnet.id} for each in region.enis.values()}
+            found |= {
+                key: value | {"tags": dict(region.tags.get(key, {}))} for key, value in settings.items()
+            }
+        return found

@@ -1,0 +1,212 @@
+"""moto's request handlers, bound to one account, with the calls about instances made true to EC2."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+from moto.core.utils import get_service_model
+from moto.ec2.responses import EC2Response
+from moto.ec2.utils import passes_filter_dict
+from moto.iam.responses import IamResponse
+from moto.sts.responses import TokenResponse
+from poolwright.testing import Response
+
+from poolwright_aws._simulator.account import Account, Region
+from poolwright_aws._simulator.fleet import Fleet, TokenUse
+from poolwright_aws._simulator.launch import (
+    Json,
+    check_tags,
+    complete,
+    for_moto,
+    invalid,
+    launch_faults,
+    zone_of,
+)
+from poolwright_aws._simulator.wire import XML, describe, refusal, reply, state_of
+from poolwright_aws._translate import tag_map
+
+
+class Api:
+    """Goes before one of moto's response classes, and answers one request."""
+
+    def __init__(self, account: Account, fleet: Fleet, region: str, action: str) -> None:
+        super().__init__()
+        self.account, self.fleet, self.signed_region, self.action = account, fleet, region, action
+
+    def get_current_account(self) -> str:
+        return self.account.id
+
+    def get_region_from_url(self, request: Any, full_url: str) -> str:
+        return self.signed_region
+
+    def _get_action(self) -> str:
+        return self.action
+
+    def answer(self, request: Any) -> Response:
+        handler: Any = self
+        if self.action not in get_service_model(handler.service_name).operation_names:
+            raise invalid(f"There is no action '{self.action}'.", "InvalidAction")
+        try:
+            status, headers, body = handler._dispatch(request)
+        except NotImplementedError as error:
+            raise invalid(f"The simulator lacks this: {error}") from None
+        content_type = {key: value for key, value in headers.items() if key == "Content-Type"}
+        return Response(status, body.encode() if isinstance(body, str) else body, content_type or XML)
+
+
+class IamApi(Api, IamResponse):  # type: ignore[misc]
+    pass
+
+
+class StsApi(Api, TokenResponse):  # type: ignore[misc]
+    pass
+
+
+class Ec2Api(Api, EC2Response):  # type: ignore[misc]
+    params: Json
+
+    @property
+    def ec2_backend(self) -> Region:
+        if self.signed_region not in self.account.regions:
+            raise refusal(401, "AuthFailure", f"There is no region {self.signed_region}.")
+        return self.account.ec2(self.signed_region)
+
+    def run_instances(self) -> str:
+        request, region = self.params, self.ec2_backend
+        for specification in request.get("TagSpecifications", ()):
+            check_tags(tag_map(specification.get("Tags", [])))
+        profiles = self.account.iam(self.signed_region).instance_profiles
+        if fault := next(launch_faults(request, region, profiles), None):
+            raise fault
+        self.error_on_dryrun()
+        key = zone_of(request, region), request.get("ClientToken") or str(uuid4())
+        reservation = self._replay(self.fleet.tokens.get(key))
+        if reservation is None:
+            count = self.fleet.room(request["MaxCount"])
+            if count < request["MinCount"]:
+                if self.fleet.failures_spend_tokens:
+                    self.fleet.tokens[key] = TokenUse(request, None)
+                raise refusal(
+                    500, "InsufficientInstanceCapacity", f"There is not enough capacity in {key[0]}."
+                )
+            self.params = for_moto(request, count)
+            reservation = super().run_instances().result
+            for instance in reservation.instances:
+                complete(instance, request, reservation.instances[0].iam_instance_profile)
+                self.fleet.begin(instance, request)
+            self.fleet.tokens[key] = TokenUse(request, reservation)
+        # The order of a reply means nothing, and a client must not come to rely on it.
+        return reply("RunInstances", self._reservation(reservation, reversed(reservation.instances)))
+
+    def _replay(self, use: TokenUse | None) -> Any:
+        if use and use.request != self.params:
+            raise invalid("The client token was used with other parameters.", "IdempotentParameterMismatch")
+        instances = use.reservation.instances if use and use.reservation else ()
+        if any(each.state == "terminated" for each in instances) and not self.fleet.replays_terminated:
+            raise invalid("An instance of this client token is terminated.", "IdempotentInstanceTerminated")
+        return use and use.reservation
+
+    def _reservation(self, reservation: Any, instances: Iterable[Any]) -> Json:
+        lives = self.fleet.lives
+        described = [describe(each, lives[each.id].request if each.id in lives else {}) for each in instances]
+        return {
+            "ReservationId": reservation.id,
+            "OwnerId": self.account.id,
+            "Groups": [],
+            "Instances": described,
+        }
+
+    def describe_instances(self) -> str:
+        self.error_on_dryrun()
+        ids, token = self.params.get("InstanceIds", []), self.params.get("NextToken", "0")
+        size = self.params.get("MaxResults", 1000)
+        if ids and "MaxResults" in self.params:
+            raise invalid("MaxResults cannot be used with instance ids.", "InvalidParameterCombination")
+        if not 5 <= size <= 1000 or not token.isdecimal():
+            raise invalid("MaxResults is from 5 to 1000, and NextToken comes from an earlier page.")
+        criteria = self._filters_from_querystring()
+        if sum(map(len, criteria.values())) > 200:
+            raise invalid("A call may have 200 filter values.", "FilterLimitExceeded")
+        tokens = criteria.pop("client-token", None)
+        named = {instance.id for instance in self._existing(ids)}
+        everything = [
+            (each, instance) for each in self.ec2_backend.reservations.values() for instance in each.instances
+        ]
+        # The token is a place among all instances, so that one that stops matching shifts no page.
+        matches = (
+            (place, reservation, instance)
+            for place, (reservation, instance) in enumerate(everything)
+            if place >= int(token)
+            and self.fleet.is_listed(instance.id)
+            and (not named or instance.id in named)
+            and (tokens is None or instance.client_token in tokens)
+            and passes_filter_dict(instance, criteria)
+        )
+        page: dict[Any, list[Any]] = {}
+        for _, reservation, instance in islice(
+            matches, None if ids else min(size, self.fleet.knobs.page_size)
+        ):
+            page.setdefault(reservation, []).append(instance)
+        result = {
+            "Reservations": [self._reservation(*entry) for entry in page.items()],
+            "NextToken": next((place for place, _, _ in matches), None),
+        }
+        return reply("DescribeInstances", result)
+
+    def terminate_instances(self) -> str:
+        self.error_on_dryrun()
+        ids = self.params.get("InstanceIds", [])
+        if not 1 <= len(ids) <= 1000:
+            raise invalid("Give from 1 to 1000 instance ids.", "InvalidParameterCombination")
+        instances = self._existing(ids)
+        if protected := next((each for each in instances if each.disable_api_termination), None):
+            raise invalid(
+                f"The instance '{protected.id}' has termination protection.", "OperationNotPermitted"
+            )
+        changes = []
+        for instance in instances:
+            previous = state_of(instance)
+            self.fleet.shut_down(instance)
+            changes.append(
+                {"InstanceId": instance.id, "PreviousState": previous, "CurrentState": state_of(instance)}
+            )
+        return reply("TerminateInstances", {"TerminatingInstances": changes})
+
+    def create_tags(self) -> Any:
+        check_tags(tag_map(self.params.get("Tags", [])))
+        self._check_resources()
+        return super().create_tags()
+
+    def delete_tags(self) -> Any:
+        self._check_resources()
+        if not self.params.get("Tags"):
+            tags = self.ec2_backend.tags
+            self.params["Tags"] = [{"Key": key} for each in self.params["Resources"] for key in tags[each]]
+        return super().delete_tags()
+
+    def _check_resources(self) -> None:
+        ids = self.params.get("Resources", [])
+        if not 1 <= len(ids) <= 1000:
+            raise invalid("Give from 1 to 1000 resource ids.")
+        self._existing([each for each in ids if each.startswith("i-")])
+
+    def _existing(self, ids: Sequence[str]) -> list[Any]:
+        known = {each.id: each for each in self.ec2_backend.all_instances()} if ids else {}
+        if unknown := [each for each in ids if each not in known or not self.fleet.is_listed(each)]:
+            raise invalid(f"There are no instances '{', '.join(unknown)}'.", "InvalidInstanceID.NotFound")
+        return [known[each] for each in ids]
+
+    def describe_images(self) -> Any:
+        if not set(self.params.get("ImageIds", ["any"])) <= self.ec2_backend.amis.keys():
+            self.ec2_backend.load_public_images()
+        return super().describe_images()
+
+    def describe_security_groups(self) -> Any:
+        try:
+            return super().describe_security_groups()
+        except KeyError as error:
+            raise invalid(f"There is no filter {error}.") from None
+
+
+SERVICES: dict[str, type[Api]] = {"ec2": Ec2Api, "iam": IamApi, "sts": StsApi}

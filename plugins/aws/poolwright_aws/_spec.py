@@ -1,0 +1,147 @@
+"""`spec.platform.aws`, and all that can be said about it without a network."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from poolwright.plugin import GIB, BootImages, Launch, PlatformSpec, Pool, Problem
+from pydantic import Field
+
+from poolwright_aws._batches import batches_of
+from poolwright_aws._cluster import (
+    HTTP_TOKENS,
+    PUBLIC_IPS,
+    ClusterSettings,
+    ClusterStatus,
+    cluster_settings,
+    default_profile,
+    http_tokens,
+    wants_public_ips,
+    worker_group,
+)
+from poolwright_aws._fields import SMALLEST_VOLUME_GIB, Placement, Resource, Subnet, Tag, Text, Volume
+from poolwright_aws._translate import AwsLookups, release_ami
+
+# EC2 allows 50. The core's marks take up to seven, a batch's two, and Name one.
+MOST_TAGS = 40
+
+
+class AwsSpec(PlatformSpec):
+    cluster_settings = ClusterSettings
+    cluster_status = ClusterStatus
+    architectures: ClassVar[tuple[str, ...]] = ("amd64", "arm64")
+    scales_from_zero = True
+    sizing_fields = ("instanceType",)
+    root_disk_fields = ("rootVolume.size",)
+    user_data_limit = 16 * 1024
+
+    instance_type: Text = ""
+    instance_profile: Text = ""
+    subnet: Subnet
+    ami: Text = ""
+    image_type: Literal["Linux", "Windows"] = "Linux"
+    security_groups: Annotated[tuple[Resource, ...], Field(max_length=50)] = ()
+    root_volume: Volume | None = None
+    resource_tags: Annotated[tuple[Tag, ...], Field(max_length=25)] = ()
+    placement: Placement = Field(default_factory=Placement)
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        values: dict[str, str] = {}
+        for index, tag in enumerate(self.resource_tags):
+            if values.setdefault(tag.key, tag.value) != tag.value:
+                yield f"resourceTags.{index}.key", "is given twice with different values; keep one"
+
+    def check(self, pool: Pool) -> Iterator[Problem]:
+        root_disk = pool.size and pool.size.root_disk
+        if not self.instance_type and not pool.size:
+            yield pool.problem(
+                "instanceType", "is required; set it to a type such as m6a.large, or set spec.size"
+            )
+        if self.root_volume and not self.root_volume.size and not root_disk:
+            yield pool.problem("rootVolume.size", "is required; set it to a number of GiB, such as 120")
+        if root_disk and root_disk < SMALLEST_VOLUME_GIB * GIB:
+            message = f"is too small for EC2; set it to {SMALLEST_VOLUME_GIB}Gi or more"
+            yield pool.document.problem("spec.size.rootDisk", message)
+        if self.image_type == "Windows" and pool.arch != "amd64":
+            yield pool.problem("imageType", "needs spec.arch amd64; change one of the two")
+        if http_tokens(pool) not in ("required", "optional"):
+            message = "is not a known value; use 'required' or 'optional'"
+            yield pool.document.problem(("metadata", "annotations", HTTP_TOKENS), message)
+        if (excess := len(self.tags(pool)) - MOST_TAGS) > 0:
+            message = (
+                f"and the cluster's tags leave too little of EC2's 50 for Poolwright's marks; remove {excess}"
+            )
+            yield pool.problem("resourceTags", message)
+
+    def warnings(self, pool: Pool) -> Iterator[str]:
+        if not self.security_groups and not worker_group(pool):
+            yield (
+                "no security group is given, so the VPC's default security group will be used; set "
+                f"{pool.block_path}.securityGroups, or pass a HostedCluster that has "
+                "status.platform.aws.defaultWorkerSecurityGroupID"
+            )
+        tags = self.tags(pool)
+        for tag in self.resource_tags:
+            if tags[tag.key] != tag.value:
+                yield (
+                    f"the cluster's value of the tag {tag.key} wins over the pool's; "
+                    "set overridePolicy: Allow on the cluster's entry to use the pool's"
+                )
+        if self.ami and self.image_type == "Windows":
+            yield f"{pool.block_path}.imageType chooses no image, because ami is set"
+        if self.placement.reservation.market_type not in (None, self.placement.market):
+            yield f"{pool.block_path}.placement.marketType wins over capacityReservation.marketType"
+        volume = self.root_volume
+        if (
+            volume
+            and volume.encryption_key
+            and "encrypted" in volume.model_fields_set
+            and not volume.encrypted
+        ):
+            yield f"{pool.block_path}.rootVolume.encryptionKey wins over encrypted: false"
+
+    def revision_fields(self, pool: Pool) -> dict[str, Any]:
+        groups = {(group.id, group.criteria) for group in self.security_groups}
+        fields = {
+            "instanceType": self.instance_type,
+            "instanceProfile": self.instance_profile != default_profile(pool) and self.instance_profile,
+            "subnet": self.subnet.id or self.subnet.criteria,
+            "ami": self.ami,
+            "imageType": self.image_type != "Linux" and not self.ami and self.image_type,
+            "securityGroups": [group_id or criteria for group_id, criteria in sorted(groups)],
+            f"metadata.annotations.{HTTP_TOKENS}": http_tokens(pool) == "required",
+            f"metadata.annotations.{PUBLIC_IPS}": wants_public_ips(pool),
+        }
+        parts: dict[str, Volume | Placement] = {
+            "rootVolume": self.root_volume or Volume(),
+            "placement": self.placement,
+        }
+        for name, part in parts.items():
+            fields |= {f"{name}.{path}": value for path, value in part.revision_fields().items()}
+        return {path: value or None for path, value in fields.items()}
+
+    def tags(self, pool: Pool) -> dict[str, str]:
+        tags = {tag.key: tag.value for tag in self.resource_tags}
+        for tag in cluster_settings(pool).resource_tags:
+            if tag.key not in tags or tag.override_policy != "Allow":
+                tags[tag.key] = tag.value
+        if pool.owner.infra_id:
+            tags.setdefault(f"kubernetes.io/cluster/{pool.owner.infra_id}", "owned")
+        if self.placement.market == "Spot":
+            tags.setdefault("aws-node-termination-handler/managed", "")
+        return tags
+
+    def placeholders(self, pool: Pool, images: BootImages) -> AwsLookups:
+        region = cluster_settings(pool).region
+        image = self.ami or (release_ami(pool, images, region) if images.available and region else "<ami id>")
+        return AwsLookups(
+            boot_image=image,
+            instance_type=self.instance_type or "<instance type that fits spec.size>",
+            subnet_id=self.subnet.id or f"<id of the subnet with {self.subnet}>",
+            group_ids=tuple(
+                group.id or f"<ids of the groups with {group}>" for group in self.security_groups
+            ),
+            root_device="<the image's root device>",
+        )
+
+    def requests(self, launches: Sequence[Launch]) -> list[dict[str, Any]]:
+        return [batch.request() for batch in batches_of(launches)]
