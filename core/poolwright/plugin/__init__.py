@@ -29,7 +29,7 @@ from poolwright.plugin._machines import (
     TagChange,
     UserData,
 )
-from poolwright.plugin._marks import MARK_PREFIX, OWNER_MARK, carries_marks_of
+from poolwright.plugin._marks import MARK_PREFIX, OWNER_MARK, carries_marks_of, recorded_tags
 from poolwright.plugin._names import MachineName, Owner, digest
 from poolwright.plugin._plan import Action, Condition, Event, MachineStatus, Plan, Result, Summary
 from poolwright.plugin._pool import Bounds, Cluster, PlatformSpec, Pool, Rollout, Size
@@ -121,5 +121,6 @@ __all__ = [
     "format_bytes",
     "hookimpl",
     "matching",
+    "recorded_tags",
     "written_fields",
 ]

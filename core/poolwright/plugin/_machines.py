@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from poolwright.plugin._errors import InputError
+from poolwright.plugin._errors import InputError, ProviderError
 from poolwright.plugin._names import Owner
 from poolwright.plugin._pool import Pool, Size
 from poolwright.plugin._spec import Taint
@@ -125,8 +125,8 @@ class BootImages:
         steps = ("architectures", {"amd64": "x86_64", "arm64": "aarch64"}.get(arch, arch), *path)
         try:
             entry: Any = self._fetch() if self._fetch else {}
-        except InputError as error:
-            raise InputError(f"no boot image: {error}. Or set {instead}") from None
+        except (InputError, ProviderError) as error:
+            raise type(error)(f"no boot image: {error}; or set {instead}") from None
         for step in steps:
             entry = entry.get(step) if isinstance(entry, Mapping) else None
         if not entry:

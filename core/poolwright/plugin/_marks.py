@@ -13,6 +13,13 @@ NAMESPACE_MARK = "poolwright-namespace"
 INFRA_ID_MARK = "poolwright-infra-id"
 FIELDS_MARK = "poolwright-fields"
 TAGS_MARK = "poolwright-tags"
+IGNITION_MARK = "poolwright-ignition"
+
+RELEASE_FIELD, CONFIG_FIELD, TUNING_FIELD = IGNITION_FIELDS = (
+    "spec.release.image",
+    "spec.config",
+    "spec.tuningConfig",
+)
 
 REVISION_SCHEME = "1"
 _VALUE_ROOM = 256
@@ -49,6 +56,12 @@ def changed_fields(mark: str, fields: Mapping[str, object]) -> list[str]:
     paths = {digest(path, 4): path for path in fields}
     differing = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     return sorted({paths.get(key, "a field that is no longer set") for key in differing})
+
+
+def ignition_part(mark: str) -> str:
+    """Keep the fields of a mark that the ignition server renders, which can change in place."""
+    wanted = {digest(path, 4) for path in IGNITION_FIELDS}
+    return "".join(mark[at : at + 8] for at in range(0, len(mark), 8) if mark[at : at + 4] in wanted)
 
 
 def tags_mark(keys: Iterable[str]) -> dict[str, str]:

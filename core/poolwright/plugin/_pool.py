@@ -41,6 +41,13 @@ class Rollout:
 
 
 @dataclass(frozen=True)
+class RepairLimits:
+    unhealthy_after: float = 480
+    join_timeout: float = 1200
+    max_unhealthy: int | str = 2
+
+
+@dataclass(frozen=True)
 class Cluster:
     """What a pool needs from the object that describes its cluster."""
 
@@ -73,6 +80,10 @@ class PlatformSpec(Spec):
     """The dotted fields that `spec.size.rootDisk` stands in for."""
     user_data_limit: ClassVar[int | None] = None
     """The most bytes of user data, before encoding. The core checks it before any call."""
+    unhealthy_after: ClassVar[float] = RepairLimits.unhealthy_after
+    """Seconds that a Node may stay NotReady before `autoRepair` replaces its machine."""
+    join_timeout: ClassVar[float] = RepairLimits.join_timeout
+    """Seconds from a machine's creation within which its Node must appear."""
 
     def check(self, pool: "Pool") -> Iterable[Problem]:
         """Yield faults that show only beside the rest of the pool. See `Pool.problem`."""
@@ -92,6 +103,10 @@ class PlatformSpec(Spec):
     def tags(self, pool: "Pool") -> Mapping[str, str]:
         """Return the user's tags for each machine."""
         return {}
+
+    def user_data_secret(self) -> tuple[str, str] | None:
+        """Return the name and key of a Secret with the user data, if the block names one."""
+        return None
 
     def placeholders(self, pool: "Pool", images: "BootImages") -> "Lookups":
         """Stand in for the provider's `look_up` in `translate`, with text such as "<subnet id>"."""
@@ -122,8 +137,10 @@ class Pool:
     release_image: str | None = None
     rollout: Rollout = Rollout()
     auto_repair: bool = False
+    repair_limits: RepairLimits = RepairLimits()
     paused_until: datetime | None = None
     """`datetime.max`, in UTC, for a pause with no end."""
+    unreadable_pause: str | None = None
     node_labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     drain_timeout: float = 0

@@ -67,7 +67,9 @@ def api_path(api_version: str, plural: str, name: str = "", namespace: str | Non
 class KubeClient:
     """Raises ProviderError, tries nothing twice, and honours Retry-After on later calls."""
 
-    def __init__(self, configuration: Any, context: Context) -> None:
+    def __init__(self, configuration: Any, context: Context, namespace: str | None = None) -> None:
+        self.namespace = namespace
+        """The namespace of the kubeconfig's current context, if it names one."""
         configuration.connection_pool_maxsize = _CONNECTIONS
         self.host: str = configuration.host.rstrip("/")
         self._configuration = configuration
@@ -84,11 +86,12 @@ class KubeClient:
         try:
             if not named and "KUBERNETES_SERVICE_HOST" in os.environ and not os.path.exists(default):  # noqa: PTH110
                 config.load_incluster_config(configuration)
-            else:
-                config.load_kube_config(named or default, None, configuration, persist_config=False)
+                return cls(configuration, context)
+            config.load_kube_config(named or default, None, configuration, persist_config=False)
+            _, current = config.list_kube_config_contexts(named or default)
         except Exception as error:
             raise _unreadable(f"the kubeconfig {named or default}", error) from None
-        return cls(configuration, context)
+        return cls(configuration, context, current["context"].get("namespace"))
 
     @classmethod
     def from_secret(cls, content: bytes, source: str, context: Context) -> Self:

@@ -1,0 +1,3 @@
+from poolwright._cli import main
+
+main()

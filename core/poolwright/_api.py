@@ -1,0 +1,69 @@
+"""The library. Each function is the command of the same name, for one pool."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
+
+from poolwright._manifests.loader import load_pools
+from poolwright._manifests.sources import Source
+from poolwright._reconcile import commands
+from poolwright._reconcile.run import Options, Run
+from poolwright._registry import Registry
+from poolwright.plugin import Plan, Pool, Result
+
+
+class Keywords(TypedDict, total=False):
+    user_data: str | bytes | os.PathLike[str] | None
+    boot_images: str | os.PathLike[str] | Mapping[str, Any] | None
+    kubeconfig: str | os.PathLike[str] | None
+    approve_csrs: bool
+    no_drain: bool
+    adopt: bool
+    max_deletes: int | None
+    timeout: float | str | timedelta
+    settle: float | str | timedelta | None
+    session: Any
+    credential: Any
+    plugins: Iterable[object]
+
+
+def load(*sources: Source, exclude: str | Iterable[str] = (), plugins: Iterable[object] = ()) -> list[Pool]:
+    """Read paths, folders, open files or dicts. Raises InvalidManifest with every fault found."""
+    globs = [exclude] if isinstance(exclude, str) else list(exclude)
+    return load_pools(sources, globs, Registry(plugins)).pools
+
+
+def translate(pool: Pool, **options: Unpack[Keywords]) -> list[dict[str, Any]]:
+    """Return the platform's own requests for the whole pool. Needs no credentials and no network."""
+    return commands.translate(Run(Options(**options)), pool)
+
+
+def plan(pool: Pool, **options: Unpack[Keywords]) -> Plan:
+    """Say what `apply` would do, and write nothing."""
+    return commands.plan(Run(Options(**options)), pool)
+
+
+def status(pool: Pool, **options: Unpack[Keywords]) -> Result:
+    """Report the pool's machines and conditions, and write nothing."""
+    return commands.status(Run(Options(**options)), pool)
+
+
+def reconcile(pool: Pool, **options: Unpack[Keywords]) -> Result:
+    """Make one pass, without waiting for machines."""
+    return commands.reconcile(Run(Options(**options)), pool)
+
+
+def apply(pool: Pool, **options: Unpack[Keywords]) -> Result:
+    """Repeat passes until the pool has converged, can go no further, or `timeout` has passed."""
+    return commands.apply(Run(Options(**options)), pool)
+
+
+def scale(pool: Pool, replicas: int, **options: Unpack[Keywords]) -> Result:
+    """Apply a pool that has `autoScaling`, moving its count to `replicas`."""
+    return commands.scale(Run(Options(**options)), pool, replicas)
+
+
+def destroy(pool: Pool, **options: Unpack[Keywords]) -> Result:
+    """Delete all that Poolwright made for the pool."""
+    return commands.destroy(Run(Options(**options)), pool)

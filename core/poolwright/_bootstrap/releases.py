@@ -1,0 +1,116 @@
+"""A pool's release: from `--boot-images`, from the manifests where they tell, else from the registry."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from poolwright._bootstrap.release import Release, skew_fault
+from poolwright._bootstrap.tokens import config_objects, tokens_of
+from poolwright._registry import resolve
+from poolwright.plugin import (
+    BootImages,
+    Context,
+    Document,
+    InputError,
+    InvalidManifest,
+    Pool,
+    PoolwrightError,
+)
+
+
+class Releases:
+    def __init__(self, pool: Pool, stream: Mapping[str, Any] | None, context: Context) -> None:
+        self._pool, self._stream, self._context = pool, stream, context
+        self._cluster = pool.cluster.document if pool.cluster else None
+        self._known: dict[str, Release] = {}
+        self._asked_for_version = False
+
+    def boot_images(self, offline: bool = False) -> BootImages:
+        return BootImages(self._pool.arch, None if offline and self._stream is None else self._fetch_stream)
+
+    def _fetch_stream(self) -> Mapping[str, Any]:
+        if self._stream is not None:
+            return self._stream
+        runtimes = (
+            Document("", each).get("spec.containerRuntimeConfig.defaultRuntime")
+            for each in config_objects(self._pool)
+        )
+        return self._release(self._pool.release_image).stream(needs_runc="runc" in runtimes)
+
+    def _release(self, image: str | None) -> Release:
+        auths = self._pull_secret()
+        if not image or auths is None or self._context.sandboxed:
+            raise InputError(
+                "the release cannot be read without the HostedCluster and its pull secret; "
+                "add them with -f, or pass --boot-images"
+            )
+        read: Callable[..., Release] = resolve(
+            "poolwright._bootstrap.registry:read_release", "the registry client", "poolwright[release]"
+        )
+
+        def from_first_source() -> Release:
+            for mirror in self._mirrors(image):
+                with suppress(PoolwrightError):
+                    return read(mirror, auths, self._context)
+            return read(image, auths, self._context)
+
+        key = ("release", image, json.dumps(auths, sort_keys=True))
+        self._known[image] = self._context.shared(key, from_first_source)
+        return self._known[image]
+
+    def _mirrors(self, image: str) -> list[str]:
+        """As on a node, a mirror serves only an image that is named by digest."""
+        entries = self._cluster.get("spec.imageContentSources") if self._cluster and "@" in image else None
+        sources = [Document("", entry) for entry in entries] if isinstance(entries, list) else []
+        return [
+            f"{mirror}{image.removeprefix(entry.text('source'))}"
+            for entry in sources
+            if image.startswith((f"{entry.text('source')}@", f"{entry.text('source')}/"))
+            for mirror in entry.get("mirrors") or ()
+        ]
+
+    def _pull_secret(self) -> Mapping[str, Any] | None:
+        if not self._cluster:
+            return None
+        name = self._cluster.text("spec.pullSecret.name")
+        secret = self._pool.documents.find("Secret", name, self._cluster.namespace or self._pool.namespace)
+        if not secret or (content := secret.content(".dockerconfigjson")) is None:
+            return None
+        try:
+            return {scope: dict(entry) for scope, entry in json.loads(content)["auths"].items()}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            message = 'is not a pull secret; give JSON of the form {"auths": {...}}'
+            raise InvalidManifest([secret.problem(("data", ".dockerconfigjson"), message)]) from None
+
+    def version(self, ask_registry: bool = False) -> str | None:
+        image = self._pool.release_image
+        stated = (
+            token.text("release-version") for token in tokens_of(self._pool) if token.text("release") == image
+        )
+        if version := next(filter(None, stated), None):
+            return version
+        if ask_registry and self._stream is None and not self._asked_for_version:
+            self._asked_for_version = True
+            try:
+                self._release(image)
+            except PoolwrightError:
+                return None
+        return self._known[image].version if image in self._known else None
+
+    def skew(self, ask_registry: bool = False) -> str | None:
+        """Return why the control plane does not support the pool's release: "" if it does, None if unknown."""
+        cluster = self._pool.cluster
+        if not cluster or not cluster.version:
+            return None
+        version = self.version(ask_registry)
+        return skew_fault(version, cluster.version) if version else None
+
+    def daemon_image(self) -> str:
+        image = self._pool.cluster.release_image if self._pool.cluster else None
+        try:
+            return self._release(image).components["machine-config-operator"]
+        except KeyError:
+            raise InputError(
+                f"the control plane's release {image} has no machine-config-operator image"
+            ) from None

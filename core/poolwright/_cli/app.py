@@ -1,0 +1,232 @@
+"""The commands and their options."""
+
+import json
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec
+
+import typer
+
+from poolwright._cli import options as o
+from poolwright._cli.exits import Exit, exit_for
+from poolwright._cli.fleet import Fleet
+from poolwright._cli.output import Printer
+from poolwright._cli.selection import select
+from poolwright._reconcile.driver import Task
+from poolwright._reconcile.run import Options
+from poolwright._registry import Registry
+from poolwright.plugin import PoolwrightError
+
+Arguments = ParamSpec("Arguments")
+
+app = typer.Typer(
+    help="Make a cloud's machines match a NodePool manifest, with no management cluster and no state file.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A rich traceback prints local variables, and those hold user data.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def command(function: Callable[Arguments, int]) -> Callable[Arguments, None]:
+    @wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        printer = Printer(kwargs.get("output") == o.Format.json)
+        try:
+            status = function(*args, **kwargs)
+        except PoolwrightError as error:
+            printer.failure(error)
+            status = exit_for(error)
+        except KeyboardInterrupt:
+            printer.note("interrupted; run it again to carry on")
+            status = Exit.INTERRUPTED
+        raise typer.Exit(int(status))
+
+    return app.command()(guarded)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"poolwright {version('poolwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@command
+def validate(
+    files: o.Files, exclude: o.Exclude = None, pool: o.Only = None, output: o.Output = o.Format.text
+) -> int:
+    """Check manifests. Needs no credentials and no network."""
+    chosen = select(files, exclude, pool, output)
+    chosen.printer.valid(chosen.pools)
+    return Exit.DONE
+
+
+@command
+def translate(
+    files: o.Files,
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    user_data: o.UserData = None,
+    boot_images: o.BootImages = None,
+) -> int:
+    """Print the platform's own requests. Needs no credentials and no network."""
+    return Fleet(
+        select(files, exclude, pool, output), Options(user_data=user_data, boot_images=boot_images)
+    ).translate()
+
+
+@command
+def plan(
+    files: o.Files,
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 3 if anything would change.")] = False,
+    user_data: o.UserData = None,
+    boot_images: o.BootImages = None,
+    kubeconfig: o.Kubeconfig = None,
+    approve_csrs: o.ApproveCsrs = False,
+    no_drain: o.NoDrain = False,
+    adopt: o.Adopt = False,
+    max_deletes: o.MaxDeletes = None,
+    timeout: o.Timeout = "30m",
+    settle: o.Settle = None,
+) -> int:
+    """Show what apply would do, and why. Writes nothing."""
+    given = _run_options(locals())
+    return Fleet(select(files, exclude, pool, output), given).plan(check)
+
+
+@command
+def apply(
+    files: o.Files,
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    yes: o.Yes = False,
+    user_data: o.UserData = None,
+    boot_images: o.BootImages = None,
+    kubeconfig: o.Kubeconfig = None,
+    approve_csrs: o.ApproveCsrs = False,
+    no_drain: o.NoDrain = False,
+    adopt: o.Adopt = False,
+    max_deletes: o.MaxDeletes = None,
+    timeout: o.Timeout = "30m",
+    settle: o.Settle = None,
+) -> int:
+    """Make the machines match the manifests."""
+    given = _run_options(locals())
+    return Fleet(select(files, exclude, pool, output), given).change(Task(), yes)
+
+
+@command
+def status(
+    files: o.Files,
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    kubeconfig: o.Kubeconfig = None,
+    timeout: o.Timeout = "30m",
+    settle: o.Settle = None,
+) -> int:
+    """Show each pool's machines and conditions. Writes nothing."""
+    given = _run_options(locals())
+    return Fleet(select(files, exclude, pool, output), given).status()
+
+
+@command
+def scale(
+    files: o.Files,
+    replicas: Annotated[int, typer.Option("--replicas", metavar="N", min=0, help="The new count.")],
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    yes: o.Yes = False,
+    user_data: o.UserData = None,
+    boot_images: o.BootImages = None,
+    kubeconfig: o.Kubeconfig = None,
+    approve_csrs: o.ApproveCsrs = False,
+    no_drain: o.NoDrain = False,
+    adopt: o.Adopt = False,
+    max_deletes: o.MaxDeletes = None,
+    timeout: o.Timeout = "30m",
+    settle: o.Settle = None,
+) -> int:
+    """Move the count of a pool that has autoScaling, within its bounds."""
+    given = _run_options(locals())
+    return Fleet(select(files, exclude, pool, output), given).change(Task(replicas=replicas), yes)
+
+
+@command
+def destroy(
+    files: o.Files,
+    exclude: o.Exclude = None,
+    pool: o.Only = None,
+    output: o.Output = o.Format.text,
+    yes: o.Yes = False,
+    kubeconfig: o.Kubeconfig = None,
+    adopt: o.Adopt = False,
+    max_deletes: o.MaxDeletes = None,
+    timeout: o.Timeout = "30m",
+    settle: o.Settle = None,
+    # Not needed here, but a script should be able to give every command the same options.
+    no_drain: Annotated[bool, typer.Option("--no-drain", hidden=True)] = False,
+    user_data: Annotated[Path | None, typer.Option("--user-data", hidden=True)] = None,
+    boot_images: Annotated[Path | None, typer.Option("--boot-images", hidden=True)] = None,
+) -> int:
+    """Delete all that Poolwright made for the pools."""
+    given = _run_options(locals() | {"user_data": None, "boot_images": None})
+    return Fleet(select(files, exclude, pool, output), given).change(Task(destroy=True), yes)
+
+
+def _run_options(arguments: dict[str, Any]) -> Options:
+    return Options(
+        **{name: value for name, value in arguments.items() if name in Options.__dataclass_fields__}
+    )
+
+
+@command
+def sandbox(
+    command: Annotated[
+        list[str] | None, typer.Argument(help="After --, what to run. A shell by default.")
+    ] = None,
+    files: o.OptionalFiles = None,
+    exclude: o.Exclude = None,
+) -> int:
+    """Run a command with every endpoint and credential pointing at simulators on loopback."""
+    from poolwright._cli.sandbox import run_in_sandbox
+
+    pools = select(files, exclude, None, o.Format.text).pools if files else []
+    return run_in_sandbox(pools, command or [])
+
+
+@command
+def platforms(output: o.Output = o.Format.text) -> int:
+    """List the platforms, and what each still needs installed."""
+    from poolwright._cli.platforms import describe_platforms
+
+    Printer(output == o.Format.json).platforms(describe_platforms(Registry()))
+    return Exit.DONE
+
+
+@command
+def schema() -> int:
+    """Print a JSON Schema of the manifests, for editors."""
+    from poolwright._manifests.schema import manifest_schema
+
+    print(json.dumps(manifest_schema(Registry()), indent=2))
+    return Exit.DONE

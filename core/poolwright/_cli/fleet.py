@@ -1,0 +1,193 @@
+"""Runs one command over many pools, side by side."""
+
+import dataclasses
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from poolwright._cli.exits import Exit, exit_for, worst
+from poolwright._cli.progress import ProgressLog
+from poolwright._cli.selection import Selection
+from poolwright._reconcile import commands, driver_for
+from poolwright._reconcile.driver import Driver, Task, over_limit
+from poolwright._reconcile.run import Options, Run
+from poolwright.plugin import InputError, Plan, Pool, PoolwrightError, Refused, Result, Summary
+
+_SIDE_BY_SIDE = 64
+# For a call under way to meet its own time-out.
+_GRACE = 1.0
+
+
+@dataclass
+class _Job:
+    pool: Pool
+    driver: Driver | None = None
+    plan: Plan | None = None
+    result: Result | None = None
+    error: str = ""
+    status: Exit = Exit.DONE
+
+    def fail(self, error: PoolwrightError) -> None:
+        self.error, self.status = str(error), exit_for(error)
+
+    def final_result(self) -> Result:
+        last = (
+            self.driver.result
+            if self.driver
+            else Result(name=self.pool.name, platform=self.pool.platform, converged=False)
+        )
+        if not self.error:
+            return self.result or last
+        errors = (*last.errors, self.error)
+        return dataclasses.replace(
+            last, converged=False, errors=errors, timed_out=self.status is Exit.TIMED_OUT
+        )
+
+
+class Fleet:
+    def __init__(self, selection: Selection, options: Options) -> None:
+        self._printer, self._log = selection.printer, ProgressLog()
+        self._run = Run(options, selection.registry, listener=self._log)
+        self._jobs = [_Job(pool) for pool in selection.pools]
+
+    def translate(self) -> Exit:
+        requests = [(job.pool, commands.translate(self._run, job.pool)) for job in self._jobs]
+        entries = [
+            {
+                "name": pool.name,
+                "platform": pool.platform,
+                "requests": bodies,
+                "warnings": self._printer.warnings_of(pool),
+            }
+            for pool, bodies in requests
+        ]
+        if self._printer.as_json:
+            self._printer.json(entries)
+        else:
+            for pool, bodies in requests:
+                self._printer.requests(pool, bodies)
+        return Exit.DONE
+
+    def status(self) -> Exit:
+        self._look(Task(report_only=True))
+        return self._report(destroyed=False, detailed=True)
+
+    def plan(self, check: bool) -> Exit:
+        self._look(Task())
+        entries = []
+        for job in self._jobs:
+            if job.driver and job.driver.vetoes and not job.error:
+                job.fail(Refused("; ".join(job.driver.vetoes)))
+            if job.plan and not self._printer.as_json:
+                self._printer.plan(job.plan, sys.stdout)
+            if job.error:
+                self._printer.error(f"{job.pool.name}: {job.error}")
+            elif job.plan:
+                for refusal in job.plan.refusals:
+                    self._printer.warning(f"{job.pool.name}: apply would refuse: {refusal}")
+                job.status = Exit.CHANGES_PENDING if check and job.plan.changes else Exit.DONE
+            plan = job.plan or Plan(name=job.pool.name, platform=job.pool.platform, summary=Summary())
+            entries.append(plan.to_dict() | {"errors": [job.error] if job.error else []})
+        if self._printer.as_json:
+            self._printer.json(entries)
+        return worst(job.status for job in self._jobs)
+
+    def change(self, task: Task, yes: bool) -> Exit:
+        self._look(task)
+        for job in self._jobs:
+            if job.plan and (job.plan.changes or job.plan.paused):
+                self._printer.plan(job.plan, sys.stderr)
+            if job.plan and job.plan.refusals and not job.error:
+                job.fail(Refused("; ".join(job.plan.refusals)))
+        going = [job for job in self._jobs if not job.error]
+        if any(job.status is Exit.BAD_INPUT for job in self._jobs):
+            refusal = "nothing was changed, as another pool's input is invalid"
+        else:
+            refusal = "" if yes else self._ask(going)
+        if refusal:
+            for job in going:
+                job.fail(Refused(refusal))
+        else:
+            with self._log.live():
+                self._side_by_side(self._converge, going)
+        return self._report(task.destroy, detailed=False)
+
+    def _look(self, task: Task) -> None:
+        def look(job: _Job) -> None:
+            job.driver = driver_for(self._run, job.pool, task)
+            job.plan = job.driver.look()
+
+        self._side_by_side(look, self._jobs)
+        for job in self._jobs:
+            for warning in job.plan.warnings if job.plan else ():
+                self._printer.warning(f"{job.pool.name}: {warning}")
+                self._log.shown_warnings.add((job.pool.name, warning))
+        limit = self._run.options.max_deletes
+        total = sum(job.driver.deletes for job in self._jobs if job.driver)
+        if limit is not None and total > limit:
+            for job in (job for job in self._jobs if not job.error):
+                job.fail(Refused(over_limit(total, limit)))
+
+    def _ask(self, jobs: Sequence[_Job]) -> str:
+        """Return why the changes may not go ahead, if they may not."""
+        drivers = [job.driver for job in jobs if job.driver]
+        for driver in drivers:
+            driver.hold_to_plan()
+        if not any(driver.plan.changes for driver in drivers):
+            return ""
+        if not (sys.stdin and sys.stdin.isatty()):
+            return "there is no terminal to ask on, so nothing was changed; pass --yes"
+        print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            return "not confirmed, so nothing was changed"
+        self._run.context._restart(self._run.timeout)
+        for driver in drivers:
+            driver.fresh = False
+        return ""
+
+    @staticmethod
+    def _converge(job: _Job) -> None:
+        assert job.driver
+        result = job.result = job.driver.converge()
+        if not (result.converged or result.paused):
+            job.status = Exit.TIMED_OUT if result.timed_out else Exit.FAILED
+
+    def _side_by_side(self, work: Callable[[_Job], None], jobs: Sequence[_Job]) -> None:
+        """Keep this thread free, so that Ctrl-C and the time-out hold even while a call hangs."""
+        context, finished = self._run.context, set[int]()
+
+        def attempt(job: _Job) -> None:
+            try:
+                work(job)
+            except PoolwrightError as error:
+                job.fail(error)
+                if not context._remaining() and not isinstance(error, InputError | Refused):
+                    return
+            finished.add(id(job))
+
+        thread = threading.Thread(target=context.each, args=(attempt, jobs, _SIDE_BY_SIDE), daemon=True)
+        thread.start()
+        try:
+            thread.join(min(context._remaining() + _GRACE, threading.TIMEOUT_MAX))
+        except KeyboardInterrupt:
+            context._stop()
+            raise
+        for job in (job for job in jobs if id(job) not in finished):
+            cause = f" ({job.error})" if job.error else ""
+            job.error, job.status = (
+                f"timed out after {self._run.timeout:g}s{cause}; run it again",
+                Exit.TIMED_OUT,
+            )
+
+    def _report(self, destroyed: bool, detailed: bool) -> Exit:
+        results = [job.final_result() for job in self._jobs]
+        for result in results:
+            for error in result.errors:
+                for line in error.split("\n"):
+                    self._printer.error(f"{result.name}: {line}")
+            if not self._printer.as_json:
+                self._printer.result(result, destroyed, detailed)
+        if self._printer.as_json:
+            self._printer.json(result.to_dict() for result in results)
+        return worst(job.status for job in self._jobs)

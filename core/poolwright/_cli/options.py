@@ -1,0 +1,58 @@
+"""The options that several commands take."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+Files = Annotated[
+    list[str],
+    Option("-f", "--filename", metavar="PATH", help="A manifest file, a folder, or - for standard input."),
+]
+OptionalFiles = Annotated[
+    list[str] | None,
+    Option("-f", "--filename", metavar="PATH", help="Stock the simulators for these manifests."),
+]
+Exclude = Annotated[list[str] | None, Option("--exclude", metavar="GLOB", help="Files to skip in a folder.")]
+Only = Annotated[
+    list[str] | None, Option("--pool", metavar="NAME", help="Only this pool: NAME or CLUSTER/NAME.")
+]
+Output = Annotated[Format, Option("-o", "--output", help="The form of standard output.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+UserData = Annotated[
+    Path | None, Option("--user-data", metavar="FILE", help="The machines' user data, as given.")
+]
+BootImages = Annotated[
+    Path | None,
+    Option("--boot-images", metavar="FILE", help="CoreOS stream metadata, in place of the release's."),
+]
+Kubeconfig = Annotated[
+    Path | None,
+    Option("--kubeconfig", metavar="FILE", help="The guest cluster. Never taken from the environment."),
+]
+ApproveCsrs = Annotated[
+    bool,
+    Option("--approve-csrs", help="Approve kubelet certificate requests that match the pool's machines."),
+]
+NoDrain = Annotated[
+    bool, Option("--no-drain", help="With no guest cluster, let running machines be deleted.")
+]
+Adopt = Annotated[bool, Option("--adopt", help="Take over a managed pool that Poolwright did not make.")]
+Timeout = Annotated[str, Option("--timeout", metavar="DURATION", help="How long to go on.")]
+Settle = Annotated[
+    str | None,
+    Option(
+        "--settle", metavar="DURATION", help="How long listings may lag, in place of the provider's figure."
+    ),
+]
+MaxDeletes = Annotated[
+    int | None,
+    Option("--max-deletes", metavar="N", min=0, help="Refuse to delete or replace more machines in all."),
+]

@@ -1,0 +1,96 @@
+"""Runs a command against simulators of every installed platform."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from poolwright._cli.output import Printer
+from poolwright._reconcile.run import SANDBOX_VARIABLE
+from poolwright._registry import Registry, resolve
+from poolwright.plugin import InputError, PluginError, Pool
+from poolwright.testing import Simulator
+from poolwright.testing._supplies import USER_DATA, boot_images
+
+
+def run_in_sandbox(pools: Sequence[Pool], command: Sequence[str]) -> int:
+    printer = Printer(as_json=False)
+    with ExitStack() as stack:
+        simulators = _start(pools, stack)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="poolwright-")))
+        if not command:
+            printer.note(f"simulating {', '.join(simulators)} on loopback; leave the shell to discard it all")
+        status = _run(command or [os.environ.get("SHELL", "sh")], _environment(simulators, folder))
+        for name, simulator in simulators.items():
+            for crash in simulator.crashes[:1]:
+                printer.warning(f"the {name} simulator failed on a call: {crash.splitlines()[-1]}")
+        return status
+
+
+def _start(pools: Sequence[Pool], stack: ExitStack) -> dict[str, Simulator]:
+    simulators: dict[str, Simulator] = {}
+    for name, platform in sorted(Registry().platforms.items()):
+        own = [pool for pool in pools if pool.platform == name]
+        if platform.simulator is None:
+            continue
+        needs = f"poolwright[sandbox] and {platform.requirement}".removesuffix(" and ")
+        try:
+            simulator = stack.enter_context(resolve(platform.simulator, f"the {name} simulator", needs)())
+        except Exception as error:
+            # The commands inside refuse a platform that has no simulator, so only a needed one matters.
+            if not own:
+                continue
+            raise (
+                error
+                if isinstance(error, PluginError)
+                else PluginError(f"cannot start the {name} simulator: {error}; install {needs}")
+            ) from None
+        with simulator.lock:
+            for pool in own:
+                simulator.stock(pool)
+        simulators[name] = simulator
+    return simulators
+
+
+def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str, str]:
+    supplies = folder / "supplies.json"
+    supplies.write_text(
+        json.dumps(
+            {
+                "platforms": list(simulators),
+                "userData": USER_DATA,
+                "bootImages": boot_images(simulators.values()),
+            }
+        )
+    )
+    no_proxy = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
+    variables: dict[str, str | None] = {
+        **os.environ,
+        SANDBOX_VARIABLE: str(supplies),
+        "KUBECONFIG": str(folder / "no-kubeconfig"),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
+    }
+    for simulator in simulators.values():
+        variables |= simulator.environment()
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    try:
+        child = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        raise InputError(
+            f"cannot run {command[0]}: {error.strerror}; give a program and its arguments after --"
+        ) from None
+    # The terminal sends Ctrl-C to the child as well, and the simulators must outlive it.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+    status = child.wait()
+    return status if status >= 0 else 128 - status

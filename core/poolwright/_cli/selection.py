@@ -1,0 +1,44 @@
+"""The pools that a command is about."""
+
+from dataclasses import dataclass
+
+from poolwright._cli.options import Format
+from poolwright._cli.output import Printer
+from poolwright._manifests.loader import load_pools
+from poolwright._registry import Registry
+from poolwright.plugin import InputError, Pool
+from poolwright.plugin._complaints import nearest
+
+
+@dataclass(frozen=True)
+class Selection:
+    pools: list[Pool]
+    registry: Registry
+    printer: Printer
+
+
+def _names(pool: Pool) -> set[str]:
+    return {pool.name, f"{pool.cluster_name}/{pool.name}"}
+
+
+def select(files: list[str], exclude: list[str] | None, only: list[str] | None, output: Format) -> Selection:
+    registry, printer = Registry(), Printer(output == Format.json)
+    pools, skipped = load_pools(files, exclude or (), registry)
+    for note in skipped:
+        printer.warning(note)
+    for name in only or ():
+        matches = [pool for pool in pools if name in _names(pool)]
+        if not matches:
+            known = [pool.name for pool in pools]
+            fix = (
+                f"did you mean {guess}?"
+                if (guess := nearest(name, known))
+                else f"use one of {', '.join(known[:20])}"
+            )
+            raise InputError(f"--pool {name}: the manifests have no such pool; {fix}")
+        if len({pool.cluster_name for pool in matches}) > 1:
+            choices = " or ".join(f"{pool.cluster_name}/{pool.name}" for pool in matches[:20])
+            raise InputError(f"--pool {name}: several clusters have such a pool; write {choices}")
+    return Selection(
+        [pool for pool in pools if not only or not _names(pool).isdisjoint(only)], registry, printer
+    )

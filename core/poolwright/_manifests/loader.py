@@ -1,0 +1,110 @@
+"""Sources to pools: all of them, or all that is wrong."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from poolwright._manifests.faults import Faults
+from poolwright._manifests.models import GROUP
+from poolwright._manifests.nodepool import read_node_pool
+from poolwright._manifests.overlays import is_chart_or_overlay, overlay_problems
+from poolwright._manifests.sources import Source, read_sources
+from poolwright._registry import Registry, resolve
+from poolwright.plugin import Document, Documents, InvalidManifest, PluginError, Pool, Problem
+from poolwright.plugin._complaints import nearest
+from poolwright.plugin._documents import RENDER_FIRST
+
+# No plugin reads these as pools, so meeting one is no reason to import any.
+_SUPPORTING_KINDS = {"", "HostedCluster", "HostedControlPlane", "Secret", "ConfigMap", "Namespace"}
+
+
+class Loaded(NamedTuple):
+    pools: list[Pool]
+    skipped: list[str]
+    """Notes on documents that look like pools and are not."""
+
+
+def load_pools(sources: Sequence[Source], exclude: Sequence[str], registry: Registry) -> Loaded:
+    faults, skipped = Faults(), list[str]()
+    found = read_sources(sources, exclude, faults)
+    documents = Documents(found)
+    pools = [
+        _checked(pool, faults)
+        for document in found
+        for pool in faults.attempt(_pools_in, document, documents, registry, skipped) or ()
+    ]
+    faults += _namesakes(pools)
+    faults += overlay_problems(found, pools)
+    if faults and is_chart_or_overlay(found) and not any(RENDER_FIRST in each.message for each in faults):
+        faults.append(
+            Problem("", None, "", f"the input holds a chart or a Kustomize overlay; {RENDER_FIRST}")
+        )
+    if not pools and not faults:
+        faults.append(_no_pool(found, registry, skipped))
+    faults.raise_any()
+    return Loaded(pools, skipped)
+
+
+def _pools_in(document: Document, documents: Documents, registry: Registry, skipped: list[str]) -> list[Pool]:
+    kind, group = document.kind, document.group
+    if kind in _SUPPORTING_KINDS:
+        return []
+    # A slip in kind or apiVersion must not make a pool vanish from the run.
+    ours = group in (GROUP, "") or nearest(group, [GROUP]) or document.get("spec.clusterName")
+    if kind.lower() in ("nodepool", "nodepools") and ours:
+        return [read_node_pool(document, documents, registry)]
+    place = f"{document.file}:{document.line()}"
+    if reader := registry.kinds.get((group, kind)):
+        try:
+            pools = list(resolve(reader.read, f"the reader of {kind}")(document, documents))
+        except PluginError as error:
+            raise InvalidManifest([document.problem("kind", str(error))]) from None
+        if not pools:
+            skipped.append(
+                f"{place}: skipped the {kind} {document.name}, which has no pool of an installed platform"
+            )
+        return pools
+    if kind == "NodePool":
+        whose = "Karpenter's" if group.startswith("karpenter.") else f"that of {group}"
+        skipped.append(f"{place}: skipped the NodePool {document.name}: it is {whose}, not HyperShift's")
+    elif group == GROUP and nearest(kind, ["NodePool"]):
+        raise InvalidManifest([document.problem("kind", "is not a known kind; did you mean NodePool?")])
+    return []
+
+
+def _checked(pool: Pool, faults: Faults) -> Pool:
+    faults += faults.attempt(lambda: list(pool.block.check(pool))) or ()
+    warnings = faults.attempt(lambda: tuple(pool.block.warnings(pool))) or ()
+    return dataclasses.replace(pool, warnings=pool.warnings + warnings)
+
+
+def _namesakes(pools: Iterable[Pool]) -> Iterator[Problem]:
+    by_identity: dict[tuple[str, str], list[Pool]] = {}
+    for pool in pools:
+        earlier = by_identity.setdefault((pool.cluster_name, pool.name), [])
+        if first := next((other for other in earlier if not _told_apart(pool, other)), None):
+            message = (
+                f"gives a second, duplicate pool {pool.name} of the cluster {pool.cluster_name}, after "
+                f"{first.document.file}:{first.document.line()}; rename or remove one. "
+                f"If this is an overlay, {RENDER_FIRST}"
+            )
+            yield pool.document.problem("metadata.name", message)
+        earlier.append(pool)
+
+
+def _told_apart(one: Pool, other: Pool) -> bool:
+    if one.owner.infra_id and other.owner.infra_id:
+        return one.owner.infra_id != other.owner.infra_id
+    # A pool that is an entry of a namespaced object belongs to that object alone.
+    held = one.document.name != one.name and other.document.name != other.name
+    return held and None not in (one.namespace, other.namespace) and one.namespace != other.namespace
+
+
+def _no_pool(documents: Sequence[Document], registry: Registry, skipped: list[str]) -> Problem:
+    files = list(dict.fromkeys(document.file for document in documents))
+    kinds = ", ".join(sorted({document.kind or "one with no kind" for document in documents})[:8])
+    wanted = ", ".join(["NodePool", *sorted(kind for _, kind in registry.kinds)])
+    cause = f"the input has no pool, only: {kinds}" if documents else "the input has no pool: it is empty"
+    fix = RENDER_FIRST if is_chart_or_overlay(documents) else f"give a file with one of: {wanted}"
+    message = "; ".join([cause, *skipped, *registry.broken.values(), fix])
+    return Problem(files[0] if len(files) == 1 else "", None, "", message)

@@ -1,0 +1,255 @@
+"""A NodePool document, and the documents that it refers to, to a Pool."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from poolwright._manifests.cluster import find_cluster, read_cluster
+from poolwright._manifests.faults import Faults
+from poolwright._manifests.models import GROUP, Management, NodePool, RollingUpdate, parse_budget
+from poolwright._manifests.parsing import parse
+from poolwright._registry import Registry, resolve
+from poolwright.plugin import (
+    Bounds,
+    Document,
+    Documents,
+    InvalidManifest,
+    Platform,
+    PlatformSpec,
+    PluginError,
+    Pool,
+    Problem,
+    Rollout,
+    Size,
+    digest,
+)
+from poolwright.plugin._complaints import nearest, unknown_key
+from poolwright.plugin._documents import Bare
+from poolwright.plugin._pool import RepairLimits
+from poolwright.plugin._units import parse_duration
+
+_CONFIG_KEYS = {"config": "config", "tuningConfig": "tuning"}
+_FOREVER = datetime.max.replace(tzinfo=UTC)
+
+
+def read_node_pool(document: Document, documents: Documents, registry: Registry) -> Pool:
+    faults = Faults(_count_problems(document))
+    manifest = faults.attempt(document.read, NodePool)
+    chosen = faults.attempt(_platform, document, registry)
+    if not chosen:
+        raise faults.error()
+    platform, model = chosen
+    block_path = f"spec.platform.{platform.name}"
+    block = faults.attempt(document.read, model, block_path)
+    owner = faults.attempt(find_cluster, documents, document.text("spec.clusterName"), document.namespace)
+    cluster = (
+        faults.attempt(read_cluster, owner, documents, platform.name, model, document.namespace)
+        if owner
+        else None
+    )
+    faults += _platform_problems(document, owner, platform, model)
+    limits = faults.attempt(_repair_limits, [document, *filter(None, [owner])], model)
+    missing: list[Problem] = []
+    config = {
+        field: faults.attempt(_config, document, documents, field, missing) or () for field in _CONFIG_KEYS
+    }
+    if not manifest or block is None or (owner and not cluster):
+        raise faults.error()
+
+    spec = manifest.spec
+    pauses = [each.text("spec.pausedUntil") for each in (document, owner) if each]
+    ends = {text: _pause_end(text) for text in pauses if text}
+    unreadable_pause = next((text for text, end in ends.items() if end is None), None)
+    pool = Pool(
+        name=manifest.metadata.name,
+        namespace=document.namespace,
+        cluster_name=spec.cluster_name,
+        cluster=cluster,
+        platform=platform.name,
+        block=block,
+        replicas=spec.node_count if spec.replicas is None else spec.replicas,
+        autoscaling=Bounds(spec.auto_scaling.min, spec.auto_scaling.max) if spec.auto_scaling else None,
+        arch=_arch(spec.arch, model),
+        size=Size(spec.size.cores, spec.size.memory, spec.size.root_disk) if spec.size else None,
+        release_image=spec.release.image,
+        rollout=_rollout(spec.management),
+        auto_repair=spec.management.auto_repair,
+        repair_limits=limits or RepairLimits(),
+        paused_until=max(filter(None, ends.values()), default=None),
+        unreadable_pause=unreadable_pause,
+        node_labels=spec.node_labels,
+        taints=spec.taints,
+        drain_timeout=spec.node_drain_timeout,
+        volume_detach_timeout=spec.node_volume_detach_timeout,
+        annotations=manifest.metadata.annotations,
+        config=config,
+        user_data_secret=block.user_data_secret(),
+        warnings=tuple(_warnings(manifest, documents, owner, unreadable_pause)),
+        missing=tuple(missing),
+        document=document,
+        block_path=block_path,
+        documents=documents,
+    )
+    if faults:
+        faults += block.check(pool)
+        raise faults.error()
+    return pool
+
+
+def _count_problems(document: Document) -> Iterator[Problem]:
+    given = [
+        key for key in ("replicas", "nodeCount", "autoScaling") if document.get(f"spec.{key}") is not None
+    ]
+    if "nodeCount" in given and document.version != "v1alpha1":
+        yield document.problem("spec.nodeCount", "is a field of v1alpha1 only; rename it to replicas")
+    elif given[:2] == ["replicas", "nodeCount"] and document.get("spec.replicas") != document.get(
+        "spec.nodeCount"
+    ):
+        yield document.problem("spec.nodeCount", "is the old name of replicas, and the two differ; remove it")
+    if given[1:] and given[-1] == "autoScaling":
+        yield document.problem(f"spec.{given[0]}", "is set together with autoScaling; remove one of them")
+
+
+def _platform(document: Document, registry: Registry) -> tuple[Platform, type[PlatformSpec]] | None:
+    written = document.text("spec.platform.type")
+    if not written:
+        return None
+    platform = registry.find(written.lower())
+    if not platform or platform.type != written:
+        types = {each.type: each for each in registry.platforms.values() if each.type}
+        platform = types.get(written)
+    try:
+        if platform:
+            return platform, resolve(platform.spec, f"the {platform.name} platform", platform.requirement)
+        guess = nearest(written, types)
+        fix = (
+            f"did you mean {guess}?"
+            if guess
+            else f"install its plugin, or use one of {', '.join(sorted(types))}"
+        )
+        message = registry.broken.get(written.lower()) or f"is not an installed platform; {fix}"
+    except PluginError as error:
+        message = str(error)
+    raise InvalidManifest([document.problem("spec.platform.type", message)])
+
+
+def _platform_problems(
+    document: Document, cluster: Document | None, platform: Platform, model: type[PlatformSpec]
+) -> Iterator[Problem]:
+    for key, value in document.get("spec.platform").items():
+        if key not in ("type", platform.name) and value:
+            fix = unknown_key(key, [platform.name]) if nearest(key, [platform.name]) else None
+            yield document.problem(
+                ("spec", "platform", key), fix or f"has no effect with type {platform.type}; remove it"
+            )
+    if _arch(document.text("spec.arch") or "amd64", model) not in model.architectures:
+        fix = f"use {' or '.join(model.architectures)}"
+        yield document.problem("spec.arch", f"is not available on {platform.type}; {fix}")
+    if document.text("spec.autoScaling.min") == "0" and not model.scales_from_zero:
+        yield document.problem(
+            "spec.autoScaling.min", f"is too small on {platform.type}; set it to 1 or more"
+        )
+    if document.get("spec.size") is not None:
+        if model.sizing_fields is None:
+            yield document.problem("spec.size", f"has no effect on {platform.type}; remove it")
+        disk_fields = model.root_disk_fields if document.get("spec.size.rootDisk") else ()
+        for field in (*(model.sizing_fields or ()), *disk_fields):
+            if document.get(path := f"spec.platform.{platform.name}.{field}"):
+                yield document.problem(path, "is set together with spec.size; remove one of them")
+    theirs = cluster.text("spec.platform.type") if cluster else ""
+    # A cluster or a pool of type None leaves the machines to the other side.
+    if cluster and theirs not in ("", "None", platform.type) and platform.provider:
+        where = f"{cluster.file}:{cluster.line('spec.platform.type')}"
+        yield document.problem(
+            "spec.platform.type", f"is not the cluster's, {theirs} ({where}); make them agree"
+        )
+
+
+def _arch(written: str, model: type[PlatformSpec]) -> str:
+    # An API server fills in amd64 even on a platform that has none.
+    return model.architectures[0] if written == "amd64" and written not in model.architectures else written
+
+
+def _rollout(management: Management) -> Rollout:
+    if management.upgrade_type == "InPlace":
+        return Rollout("InPlace", 0, management.in_place.max_unavailable if management.in_place else 1)
+    if management.replace and management.replace.strategy == "OnDelete":
+        return Rollout("OnDelete", 0, 0)
+    rolling = (management.replace and management.replace.rolling_update) or RollingUpdate()
+    return Rollout("RollingUpdate", rolling.max_surge, rolling.max_unavailable)
+
+
+def _pause_end(text: str) -> datetime | None:
+    if text.lower() in ("true", "yes", "on"):
+        return _FOREVER
+    if text.lower() in ("false", "no", "off"):
+        return datetime.min.replace(tzinfo=UTC)
+    try:
+        end = datetime.fromisoformat(text.upper())
+    except ValueError:
+        return None
+    return end if end.tzinfo else end.replace(tzinfo=UTC)
+
+
+def _repair_limits(holders: list[Document], model: type[PlatformSpec]) -> RepairLimits:
+    def override(name: str, read: Callable[[Bare], Any], default: Any) -> Any:
+        path = ("metadata", "annotations", f"{GROUP}/machine-health-check-{name}")
+        holder = next((each for each in holders if each.text(path)), None)
+        try:
+            return read(Bare(holder.text(path))) if holder else default
+        except ValueError as error:
+            assert holder
+            raise InvalidManifest([holder.problem(path, str(error))]) from None
+
+    return RepairLimits(
+        override("timeout", parse_duration, model.unhealthy_after),
+        override("node-startup-timeout", parse_duration, model.join_timeout),
+        override("max-unhealthy", parse_budget, RepairLimits.max_unhealthy),
+    )
+
+
+def _config(document: Document, documents: Documents, field: str, missing: list[Problem]) -> tuple[str, ...]:
+    """Digest what each ConfigMap means, so that its name, comments and layout replace no machine."""
+    references, key, digests = document.get(f"spec.{field}"), _CONFIG_KEYS[field], []
+    for index in range(len(references)) if isinstance(references, list) else ():
+        path = f"spec.{field}.{index}.name"
+        config_map = documents.find("ConfigMap", document.text(path), document.namespace)
+        if not config_map:
+            missing.append(
+                document.problem(path, "is not a ConfigMap among the manifests; add its file with -f")
+            )
+        elif (content := config_map.content(key)) is None:
+            raise InvalidManifest(
+                [
+                    config_map.problem(
+                        ("data", key), f"is required, as spec.{field} names this ConfigMap; add it"
+                    )
+                ]
+            )
+        else:
+            try:
+                digests.append(digest([each for each in parse(content, "") if each is not None], 16))
+            except InvalidManifest as error:
+                fault = error.problems[0]
+                message = f"does not parse, at line {fault.line} of its text: {fault.field} {fault.message}"
+                raise InvalidManifest(
+                    [Problem(config_map.file, config_map.line(("data", key)), f"data.{key}", message)]
+                ) from None
+    return tuple(sorted(digests))
+
+
+def _warnings(
+    manifest: NodePool, documents: Documents, cluster: Document | None, pause: str | None
+) -> Iterator[str]:
+    spec, replace = manifest.spec, manifest.spec.management.replace
+    if pause:
+        yield f"pausedUntil is {pause!r}, so the pool is not paused; write true or an RFC 3339 time"
+    if spec.replicas is None and spec.node_count is None and not spec.auto_scaling:
+        yield "neither replicas nor autoScaling is set, so no machine is created"
+    custom = replace and (
+        replace.strategy == "OnDelete" or replace.rolling_update not in (None, RollingUpdate())
+    )
+    if custom and spec.management.upgrade_type == "InPlace":
+        yield "management.replace has no effect with upgradeType InPlace"
+    if not cluster and any(each.name == spec.cluster_name for each in documents.of_kind("HostedCluster")):
+        yield f"the HostedCluster {spec.cluster_name} is in another namespace than the pool, so it is not used"

@@ -1,0 +1,162 @@
+"""YAML and JSON to mappings, lists and text, with line numbers and within fixed limits.
+
+It builds on the parser's events, since PyYAML's own loader accepts duplicate keys, forgets lines,
+turns `1.20` into 1.2 and has no bound on nesting or aliases.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from poolwright.plugin import InvalidManifest, Problem
+from poolwright.plugin._documents import RENDER_FIRST, Bare, Located
+
+MAX_BYTES = 16 * 2**20
+MAX_VALUES = 400_000
+MAX_DEPTH = 100
+
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TEMPLATE = re.compile(rb"\{\{|\{%|<%")
+_UNRENDERED = f"this is an unrendered template; {RENDER_FIRST}"
+
+
+@dataclass(slots=True)
+class _Open:
+    """A mapping or list whose end is still to come."""
+
+    value: Any
+    anchor: str | None
+    values_before: int
+    height: int = 1
+    key: str | None = None
+
+
+class _Builder:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._stack: list[_Open] = []
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._line = 0
+
+    def _fault(self, message: str, field: str = "") -> InvalidManifest:
+        return InvalidManifest([Problem(self._file, self._line, field, message)])
+
+    def documents(self, events: Iterator[Any]) -> Iterator[Any]:
+        stack = self._stack
+        for event in events:
+            kind, height = type(event), 0
+            self._line = event.start_mark.line + 1
+            if kind is yaml.ScalarEvent:
+                value = _scalar(event, is_key=bool(stack) and self._expects_key())
+                self._count(1, 0)
+                if event.anchor:
+                    self._anchors[event.anchor] = value, 1, 0
+            elif kind in (yaml.MappingStartEvent, yaml.SequenceStartEvent):
+                self._count(1, 1)
+                empty = Located(self._line) if kind is yaml.MappingStartEvent else []
+                stack.append(_Open(empty, event.anchor, self._values - 1))
+                continue
+            elif kind in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+                value, height = self._close(stack.pop())
+            elif kind is yaml.AliasEvent:
+                if event.anchor not in self._anchors:
+                    raise self._fault(f"*{event.anchor} names no anchor that ends above it; define it first")
+                value, size, height = self._anchors[event.anchor]
+                self._count(size, height)
+            else:
+                continue
+            if stack:
+                self._add(stack[-1], value, height)
+            else:
+                yield value
+
+    def _expects_key(self) -> bool:
+        return self._stack[-1].key is None and type(self._stack[-1].value) is Located
+
+    def _count(self, values: int, height: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise self._fault(
+                f"the file passes the limit of {MAX_VALUES:,} values, counting what aliases expand to; "
+                "split it, or use fewer aliases"
+            )
+        if height and len(self._stack) + height > MAX_DEPTH:
+            raise self._fault(f"nesting passes the limit of {MAX_DEPTH} levels; flatten it")
+
+    def _close(self, done: _Open) -> tuple[Any, int]:
+        if type(done.value) is Located and "<<" in done.value:
+            merged = done.value.pop("<<")
+            for source in merged if isinstance(merged, list) else [merged]:
+                if not isinstance(source, Located):
+                    self._line = done.value.lines["<<"]
+                    raise self._fault("merges something that is not a mapping; give it an alias of one", "<<")
+                for key in source:
+                    done.value.setdefault(key, source[key])
+                    done.value.lines.setdefault(key, source.lines[key])
+        if done.anchor:
+            self._anchors[done.anchor] = done.value, self._values - done.values_before, done.height
+        return done.value, done.height
+
+    def _add(self, parent: _Open, value: Any, height: int) -> None:
+        if height >= parent.height:
+            parent.height = height + 1
+        if type(parent.value) is list:
+            parent.value.append(value)
+        elif parent.key is not None:
+            parent.value[parent.key], parent.key = value, None
+        elif not isinstance(value, str):
+            # `{{ x }}` parses as a mapping whose key is a mapping.
+            raise self._fault(
+                _UNRENDERED if isinstance(value, dict) else "a key is not text; write a plain one"
+            )
+        elif value in parent.value:
+            path = ".".join([*(each.key for each in self._stack if each.key), value])
+            raise self._fault(
+                f"is a duplicate key, first written on line {parent.value.lines[value]}; "
+                "keep one, or put '---' between two documents",
+                path,
+            )
+        else:
+            parent.key = str(value)
+            parent.value.lines[parent.key] = self._line
+
+
+def _scalar(event: Any, is_key: bool) -> str | None:
+    text: str = event.value
+    if is_key:
+        return text
+    if event.tag and event.tag != "!" and not event.tag.startswith(_STANDARD_TAG):
+        # Another tool's tag, such as !ENV, is a placeholder: an error only where a pool reads it.
+        return f"${{{event.tag} {text}}}"
+    if event.style or event.tag == f"{_STANDARD_TAG}str":
+        return text
+    return None if text in _NULLS else Bare(text)
+
+
+def parse(content: bytes | str, file: str) -> list[Any]:
+    if len(content) > MAX_BYTES:
+        message = f"the file passes the limit of {MAX_BYTES >> 20} MiB; split it, or skip it with --exclude"
+        raise InvalidManifest([Problem(file, None, "", message)])
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        return list(_Builder(file).documents(iter(loader(content).get_event, None)))
+    except (yaml.reader.ReaderError, UnicodeEncodeError) as error:
+        line, message = None, f"the file is not text ({error.reason}); save it as UTF-8"
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        message = _syntax_fault(content if isinstance(content, bytes) else content.encode(), line, error)
+    raise InvalidManifest([Problem(file, line, "", message)])
+
+
+def _syntax_fault(content: bytes, line: int | None, error: yaml.MarkedYAMLError) -> str:
+    lines = content.split(b"\n", line or 0)[: line or 0]
+    if any(map(_TEMPLATE.search, lines[-3:])):
+        return _UNRENDERED
+    if lines and b"\t" in lines[-1]:
+        return "this is not valid YAML: the line has a tab; use spaces"
+    return f"this is not valid YAML: {error.problem}; check the indentation and quotes here"

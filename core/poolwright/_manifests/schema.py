@@ -1,0 +1,63 @@
+"""A JSON Schema of every kind of pool that the installed plugins read."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from poolwright._manifests.models import GROUP, NodePool
+from poolwright._registry import Registry, resolve
+from poolwright.plugin import PluginError
+
+
+def manifest_schema(registry: Registry) -> dict[str, Any]:
+    blocks = _models({name: each.spec for name, each in registry.platforms.items() if each.type})
+    kinds = {
+        (GROUP, "NodePool"): NodePool,
+        **_models({key: each.model for key, each in registry.kinds.items()}),
+    }
+    references, schema = models_json_schema(
+        [(model, "validation") for model in (*kinds.values(), *blocks.values())]
+    )
+    by_model = {model: reference for (model, _), reference in references.items()}
+
+    def of_type(name: str) -> dict[str, Any]:
+        chosen = {"properties": {"type": {"const": registry.platforms[name].type}}}
+        needed = any(field.is_required() for field in blocks[name].model_fields.values())
+        return {"if": chosen, "then": {"required": [name] if needed else []}}
+
+    types = sorted(str(registry.platforms[name].type) for name in blocks)
+    schema["$defs"]["PlatformChoice"] = {
+        "type": "object",
+        "required": ["type"],
+        "additionalProperties": False,
+        "properties": {"type": {"enum": types}, **{name: by_model[model] for name, model in blocks.items()}},
+        "allOf": list(map(of_type, blocks)),
+    }
+    # Other kinds pass, since a file may hold the cluster and its Secrets beside the pool.
+    rules = [
+        {
+            "if": {
+                "required": ["kind", "apiVersion"],
+                "properties": {"kind": {"const": kind}, "apiVersion": {"pattern": f"^{group}/"}},
+            },
+            "then": by_model[model],
+        }
+        for (group, kind), model in kinds.items()
+    ]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Poolwright manifests",
+        "allOf": rules,
+        **schema,
+    }
+
+
+def _models(references: dict[Any, Any]) -> dict[Any, type[BaseModel]]:
+    models = {}
+    for key, reference in sorted(references.items()):
+        # A broken plugin harms only its own platform.
+        with suppress(PluginError):
+            models[key] = resolve(reference, str(key))
+    return {key: model for key, model in models.items() if model}

@@ -1,0 +1,51 @@
+"""The guest cluster's Nodes: reading and writing them."""
+
+import os
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from poolwright._nodes.node import Node, Patch
+from poolwright.plugin import Context, ProviderError, Refused
+from poolwright.plugin.kube import Conflict, KubeClient, NotFound, api_path
+
+_ATTEMPTS = 4
+
+
+class Guest:
+    def __init__(self, kubeconfig: str | os.PathLike[str], context: Context) -> None:
+        self.context = context
+        self.client = KubeClient.from_file(kubeconfig, context)
+        if context.sandboxed and urlsplit(self.client.host).hostname not in ("127.0.0.1", "::1", "localhost"):
+            raise Refused(f"the sandbox reaches loopback only, and --kubeconfig names {self.client.host}")
+
+    def nodes(self) -> list[Node]:
+        try:
+            return [Node(raw) for raw in self.client.list(api_path("v1", "nodes"))]
+        except ProviderError as error:
+            error.args = (f"the guest cluster's Nodes cannot be read, so nothing is deleted: {error}",)
+            raise
+
+    def edit(self, node: Node, change: Callable[[Node], Patch]) -> None:
+        """Patch a Node as it was read. A kubelet's heartbeat is enough to conflict, so read it again."""
+        path = api_path("v1", "nodes", node.name)
+        for attempt in range(1, _ATTEMPTS + 1):
+            if not (patch := change(node)):
+                return
+            patch["metadata"]["resourceVersion"] = node.raw["metadata"]["resourceVersion"]
+            try:
+                node.raw = self.client.patch(path, patch)
+                return
+            except (Conflict, NotFound):
+                fresh = self.client.get(path)
+                if (
+                    not fresh
+                    or fresh["metadata"]["uid"] != node.raw["metadata"]["uid"]
+                    or attempt == _ATTEMPTS
+                ):
+                    raise Conflict(
+                        f"the Node {node.name} changed or went while it was being updated"
+                    ) from None
+                node.raw = fresh
+
+    def delete(self, node: Node) -> None:
+        self.client.delete(api_path("v1", "nodes", node.name), node.raw["metadata"]["uid"])

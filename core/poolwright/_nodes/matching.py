@@ -1,0 +1,60 @@
+"""Pairs Nodes with machines."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from poolwright._nodes.node import MACHINE, MACHINE_ID, OWNER_LABEL, Node
+from poolwright.plugin import Machine
+
+
+def _provider_key(provider_id: str) -> list[str]:
+    """Cloud controllers differ in case and in the middle parts, but agree on the scheme and the last."""
+    scheme, _, rest = provider_id.lower().partition("://")
+    return [f"{scheme}/{rest.rpartition('/')[2]}"] if rest else []
+
+
+def _hosts(names: Iterable[str]) -> list[str]:
+    return [name.lower().partition(".")[0] for name in names]
+
+
+def _addresses(node: Node) -> list[str]:
+    return [each["address"] for each in node.status.get("addresses") or () if each["type"].endswith("IP")]
+
+
+_Rule = tuple[Callable[[Machine], Iterable[str]], Callable[[Node], Iterable[str]]]
+_BY_PROVIDER: _Rule = (
+    lambda m: _provider_key(m.provider_id),
+    lambda n: _provider_key(n.spec.get("providerID", "")),
+)
+_BY_MARK: _Rule = (
+    lambda m: [f"{m.name} {m.id}"],
+    lambda n: [f"{n.annotations.get(MACHINE)} {n.annotations.get(MACHINE_ID)}"],
+)
+_BY_NAME: _Rule = (lambda m: _hosts(m.hostnames or [m.name]), lambda n: _hosts([n.name]))
+_BY_ADDRESS: _Rule = (lambda m: m.addresses, _addresses)
+
+
+def _taken(node: Node, machine: Machine, rule: _Rule, owner_key: str) -> bool:
+    """Names, addresses and bare-metal hosts are reused, so a likeness alone may mislead."""
+    if node.annotations.get(MACHINE_ID, machine.id) != machine.id and (node.draining or not node.ready):
+        return True
+    has_own_id = node.spec.get("providerID") and machine.provider_id
+    return rule in (_BY_NAME, _BY_ADDRESS) and bool(
+        has_own_id or node.labels.get(OWNER_LABEL, owner_key) != owner_key
+    )
+
+
+def match(machines: Sequence[Machine], nodes: Sequence[Node], owner_key: str) -> dict[str, Node]:
+    """Return Nodes by machine id."""
+    found: dict[str, Node] = {}
+    free = {node.name: node for node in sorted(nodes, key=lambda node: node.ready)}
+    waiting = sorted((machine for machine in machines if machine.id), key=lambda machine: machine.created)
+    for rule in (_BY_PROVIDER, _BY_MARK, _BY_NAME, _BY_ADDRESS):
+        of_machine, of_node = rule
+        index = {key: node for node in free.values() for key in of_node(node)} if waiting else {}
+        for machine in waiting:
+            for node in filter(None, map(index.get, of_machine(machine))):
+                if node.name in free and not _taken(node, machine, rule, owner_key):
+                    found[machine.id] = free.pop(node.name)
+                    break
+        waiting = [machine for machine in waiting if machine.id not in found]
+    return found

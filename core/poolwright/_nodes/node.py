@@ -1,0 +1,90 @@
+"""A Node of the guest cluster, and the marks on it. The marks are a stored format: see docs/marks.md."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+OWNER_LABEL = "poolwright/owner"
+POOL_LABEL = "hypershift.openshift.io/nodePool"
+MACHINE = "poolwright/machine"
+MACHINE_ID = "poolwright/machine-id"
+LABELS = "poolwright/labels"
+TAINTS = "poolwright/taints"
+CORDONED = "poolwright/cordoned"
+DRAIN_STARTED = "poolwright/drain-started"
+DETACH_STARTED = "poolwright/detach-started"
+CONFIG = "poolwright/config"
+UPGRADING = "poolwright/upgrading"
+
+Patch = dict[str, Any]
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def moment(text: str | None, otherwise: datetime) -> datetime:
+    try:
+        return datetime.fromisoformat(text or "").astimezone(UTC)
+    except ValueError:
+        return otherwise
+
+
+@dataclass
+class Node:
+    raw: dict[str, Any] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["metadata"]["name"])
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.raw["metadata"].get("labels") or {}
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.raw["metadata"].get("annotations") or {}
+
+    @property
+    def spec(self) -> Mapping[str, Any]:
+        return self.raw.get("spec") or {}
+
+    @property
+    def status(self) -> Mapping[str, Any]:
+        return self.raw.get("status") or {}
+
+    @property
+    def _ready_condition(self) -> Mapping[str, str]:
+        return next((each for each in self.status.get("conditions") or () if each["type"] == "Ready"), {})
+
+    @property
+    def ready(self) -> bool:
+        return self._ready_condition.get("status") == "True"
+
+    @property
+    def unreachable(self) -> bool:
+        return self._ready_condition.get("status") == "Unknown"
+
+    @property
+    def unready_since(self) -> datetime:
+        created = datetime.fromisoformat(self.raw["metadata"]["creationTimestamp"])
+        return moment(self._ready_condition.get("lastTransitionTime"), created)
+
+    @property
+    def draining(self) -> bool:
+        return DRAIN_STARTED in self.annotations
+
+    @property
+    def upgrading(self) -> bool:
+        return UPGRADING in self.annotations
+
+    def cordon(self, annotations: Mapping[str, str]) -> Patch:
+        """Record whose cordon it is, so that someone else's is never lifted."""
+        ours = {} if self.spec.get("unschedulable") else {CORDONED: "true"}
+        return {"metadata": {"annotations": {**annotations, **ours}}, "spec": {"unschedulable": True}}
+
+    def uncordon(self, annotations: Mapping[str, str | None]) -> Patch:
+        spec = {"unschedulable": None} if CORDONED in self.annotations else {}
+        return {"metadata": {"annotations": {**annotations, CORDONED: None}}, "spec": spec}

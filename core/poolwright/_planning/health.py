@@ -1,0 +1,100 @@
+"""Which machines are ready, and which are broken enough to replace."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from poolwright._planning.budget import share
+from poolwright._planning.planner import Seen
+from poolwright.plugin import Machine, MachineName, Pool, State
+
+# Longer than any platform takes to give up on a create.
+_CREATION_WINDOW = 2 * 3600
+
+
+class NodeHealth(Protocol):
+    @property
+    def ready(self) -> bool: ...
+    @property
+    def unready_since(self) -> datetime: ...
+    @property
+    def draining(self) -> bool: ...
+    @property
+    def upgrading(self) -> bool: ...
+
+
+class Health(NamedTuple):
+    machines: list[Seen]
+    repair_held: str
+    """Why autoRepair stands still, if it does."""
+
+
+def assess(
+    pool: Pool,
+    machines: Sequence[tuple[Machine, MachineName]],
+    nodes: Mapping[str, NodeHealth] | None,
+    now: datetime,
+    own_names: Collection[str],
+    no_drain: bool,
+) -> Health:
+    """`nodes` is by machine id, and None without a guest cluster."""
+    seen, unhealthy, unready = [], {}, 0
+    for index, (machine, name) in enumerate(machines):
+        node = nodes.get(machine.id) if nodes else None
+        draining = bool(node and node.draining)
+        ready = machine.state is State.RUNNING and (
+            nodes is None or bool(node and node.ready and not draining)
+        )
+        broken = ""
+        if not ready and machine.state is not State.DELETING:
+            age = (now - machine.created).total_seconds()
+            if (
+                machine.state is State.FAILED
+                and not node
+                and (age < _CREATION_WINDOW or machine.name in own_names)
+            ):
+                broken = f"its creation failed: {machine.reason}"
+            elif pool.auto_repair and not (node and node.upgrading):
+                if fault := _fault(
+                    pool, machine, node, nodes is not None or no_drain, nodes is not None, age, now
+                ):
+                    unhealthy[index] = fault
+                # Nodes that an outage took moments apart reach their time-outs moments apart.
+                unready += bool(fault or (node and not node.ready))
+        seen.append(Seen(machine, name, ready, draining, broken))
+
+    limit = share(pool.repair_limits.max_unhealthy, len(machines))
+    if unhealthy and unready > limit:
+        return Health(
+            seen,
+            f"{unready} machines are unhealthy, over the limit of {limit}: the fault is more likely shared",
+        )
+    if nodes == {} and any(seen[index].machine.state is State.RUNNING for index in unhealthy):
+        return Health(seen, "no machine of the pool has a Node: check the ignition server and --kubeconfig")
+    for index, fault in unhealthy.items():
+        seen[index] = seen[index]._replace(broken=fault)
+    return Health(seen, "")
+
+
+def _fault(
+    pool: Pool,
+    machine: Machine,
+    node: NodeHealth | None,
+    may_drop: bool,
+    has_guest: bool,
+    age: float,
+    now: datetime,
+) -> str:
+    limits = pool.repair_limits
+    if machine.state is State.FAILED:
+        return f"it failed: {machine.reason}"
+    if node:
+        overdue = not node.ready and (now - node.unready_since).total_seconds() >= limits.unhealthy_after
+        return (
+            f"its Node has been NotReady for over {limits.unhealthy_after / 60:g} minutes" if overdue else ""
+        )
+    if machine.state is State.STOPPED and not has_guest:
+        return "it is stopped"
+    if may_drop and 0 < limits.join_timeout <= age:
+        return f"it {'has no Node' if has_guest else 'is not running'} after {limits.join_timeout / 60:g} minutes"
+    return ""

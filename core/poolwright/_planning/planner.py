@@ -1,0 +1,216 @@
+"""The planner: what a pass creates and deletes. Values in, values out."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import count, islice
+from typing import NamedTuple
+
+from poolwright._planning.budget import budgets
+from poolwright.plugin import Bounds, Machine, MachineName, Owner, Rollout, State
+from poolwright.plugin._marks import REVISION_SCHEME
+from poolwright.plugin._names import GENERATIONS
+
+
+class Seen(NamedTuple):
+    """A machine, with what the guest cluster and the repair rules say of it."""
+
+    machine: Machine
+    name: MachineName
+    ready: bool
+    draining: bool = False
+    broken: str = ""
+    """Why it must be replaced though its revision may be right."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    owner: Owner
+    revision: str
+    replicas: int | None
+    """None lets the machines give the count, within `bounds`."""
+    bounds: Bounds | None
+    rollout: Rollout
+
+    def is_current(self, name: MachineName) -> bool:
+        # Digests of another scheme cannot be compared, and an upgrade must replace nothing.
+        return name.revision == self.revision or name.revision[0] != REVISION_SCHEME
+
+
+@dataclass(frozen=True)
+class Hindrances:
+    """What this run has learned about creating."""
+
+    paused: bool = False
+    failures: Mapping[int, int] = field(default_factory=dict)
+    hopeless: Collection[int] = ()
+    names_in_use: Collection[MachineName] = ()
+    """Names that a Node still holds."""
+
+
+class Fate(Enum):
+    TWIN = auto()
+    SURPLUS = auto()
+    OUTDATED = auto()
+    BROKEN = auto()
+
+
+class Doomed(NamedTuple):
+    seen: Seen
+    fate: Fate
+    needs_successor: bool = False
+    """It is the best that its slot has, so it should stay while creating fails."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    desired: int
+    keep: list[Seen]
+    doomed: list[Doomed]
+    """All that must go before the pool has converged."""
+    missing: int
+    """Slots that hold no machine."""
+    replacing: int
+    """Slots that hold only machines that must go."""
+    deleting: int
+    create: list[MachineName]
+    delete: list[Doomed]
+
+    @property
+    def converged(self) -> bool:
+        return not (self.doomed or self.missing or self.deleting) and all(seen.ready for seen in self.keep)
+
+
+def decide(goal: Goal, machines: Sequence[Seen], hindrances: Hindrances) -> Decision:
+    slots: dict[int, list[Seen]] = defaultdict(list)
+    for seen in machines:
+        if seen.machine.state is not State.DELETING:
+            slots[seen.name.ordinal].append(seen)
+    live = sum(map(len, slots.values()))
+    desired = _desired(goal, len(slots))
+    autoscaled = goal.bounds is not None
+    surge, unavailable = budgets(goal.rollout, desired, autoscaled)
+
+    surplus = _surplus(slots, desired)
+    spare = [Doomed(seen, Fate.SURPLUS) for ordinal in surplus for seen in slots.pop(ordinal)]
+    keep, holders, vacant = [], [], []
+    for ordinal in sorted(slots):
+        keeper, holder, extras = _sort_slot(goal, slots[ordinal])
+        spare += extras
+        if holder:
+            holders.append(holder)
+        if keeper:
+            keep.append(keeper)
+        else:
+            vacant.append(ordinal)
+
+    growth = list(islice((ordinal for ordinal in count() if ordinal not in slots), desired - len(slots)))
+    # A machine that is shutting down still holds quota, so it counts against the surge.
+    room = 0 if hindrances.paused else max(0, desired + surge - len(machines))
+    unready = {holder.seen.name.ordinal for holder in holders if not holder.seen.ready}
+    wanted = [
+        each
+        for each in growth + sorted(vacant, key=lambda o: o not in unready)
+        if each not in hindrances.hopeless
+    ]
+    wanted.sort(key=lambda ordinal: hindrances.failures.get(ordinal, 0))
+
+    early = [] if autoscaled else [holder for holder in holders if not _held_back(holder, hindrances)]
+    return Decision(
+        desired=desired,
+        keep=keep,
+        doomed=spare + holders,
+        missing=len(growth),
+        replacing=len(vacant),
+        deleting=len(machines) - live,
+        create=_names(goal, sorted(wanted[:room]), machines, hindrances.names_in_use),
+        delete=list(_affordable(spare + early, machines, floor=desired - unavailable)),
+    )
+
+
+def _desired(goal: Goal, slots: int) -> int:
+    if goal.replicas is not None:
+        return goal.replicas
+    return max(goal.bounds.min, min(slots, goal.bounds.max)) if goal.bounds else 0
+
+
+def _surplus(slots: Mapping[int, list[Seen]], desired: int) -> list[int]:
+    """Choose the slots to give up. Unready ones go first, or the ready floor could not hold."""
+
+    def worth(ordinal: int) -> tuple[bool, bool, bool, int]:
+        slot = slots[ordinal]
+        down = all(seen.broken or seen.machine.state in (State.FAILED, State.STOPPED) for seen in slot)
+        return any(seen.ready for seen in slot), not down, not any(seen.draining for seen in slot), -ordinal
+
+    return sorted(slots, key=worth)[: len(slots) - desired] if len(slots) > desired else []
+
+
+def _sort_slot(goal: Goal, slot: list[Seen]) -> tuple[Seen | None, Doomed | None, list[Doomed]]:
+    """Return the machine that stays, the one that holds the slot until that is ready, and the rest."""
+
+    def fit(seen: Seen) -> bool:
+        return not seen.broken and (goal.rollout.strategy != "RollingUpdate" or goal.is_current(seen.name))
+
+    if len(slot) > 1:
+        # Every process must pick the same one of two twins: the ready one, else the older.
+        slot = sorted(
+            slot,
+            key=lambda s: (not s.ready, bool(s.broken), not s.machine.id, s.machine.created, s.machine.id),
+        )
+    keeper = next(filter(fit, slot), None)
+
+    def doom(seen: Seen, holds_slot: bool = False) -> Doomed:
+        if seen.broken:
+            return Doomed(seen, Fate.BROKEN)
+        twin = keeper is not None and seen.name.revision == keeper.name.revision
+        return Doomed(seen, Fate.TWIN if twin else Fate.OUTDATED, holds_slot)
+
+    others = [seen for seen in slot if seen is not keeper]
+    if others and not (keeper and keeper.ready) and not fit(others[0]):
+        return keeper, doom(others[0], holds_slot=True), [doom(seen) for seen in others[1:]]
+    return keeper, None, [doom(seen) for seen in others]
+
+
+def _held_back(holder: Doomed, hindrances: Hindrances) -> bool:
+    stuck = hindrances.paused or holder.seen.name.ordinal in hindrances.hopeless
+    return stuck and holder.needs_successor and not holder.seen.draining
+
+
+def _affordable(candidates: Sequence[Doomed], machines: Sequence[Seen], floor: int) -> Iterator[Doomed]:
+    live = [seen for seen in machines if seen.machine.state is not State.DELETING]
+    blind = not any(seen.ready for seen in live)
+
+    def costs(doomed: Doomed) -> bool:
+        # When no machine at all looks ready, the view is more likely wrong than every running one.
+        seen = doomed.seen
+        doubtful = (
+            blind and doomed.needs_successor and seen.machine.state is State.RUNNING and not seen.draining
+        )
+        return seen.ready or doubtful
+
+    budget = sum(map(costs, candidates) if blind else (seen.ready for seen in live)) - floor
+    for doomed in candidates:
+        if not doomed.seen.machine.id or (costs(doomed) and budget <= 0):
+            continue
+        budget -= costs(doomed)
+        yield doomed
+
+
+def _names(
+    goal: Goal, ordinals: Sequence[int], machines: Sequence[Seen], in_use: Collection[MachineName]
+) -> list[MachineName]:
+    if not ordinals:
+        return []
+    taken: dict[int, set[int]] = defaultdict(set)
+    for name in (*(seen.name for seen in machines), *in_use):
+        if name.revision == goal.revision:
+            taken[name.ordinal].add(GENERATIONS.index(name.generation))
+    names = []
+    for ordinal in ordinals:
+        start = max(taken[ordinal], default=-1) + 1
+        candidates = ((start + step) % len(GENERATIONS) for step in range(len(GENERATIONS)))
+        free = next((index for index in candidates if index not in taken[ordinal]), None)
+        if free is not None:
+            names.append(goal.owner.machine_name(goal.revision, ordinal, GENERATIONS[free]))
+    return names

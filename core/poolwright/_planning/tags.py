@@ -1,0 +1,23 @@
+"""Tags that change in place."""
+
+from collections.abc import Iterable, Mapping
+
+from poolwright.plugin import Machine, TagChange
+from poolwright.plugin._marks import TAGS_MARK, recorded_tags
+
+
+def tag_changes(machines: Iterable[Machine], wanted: Mapping[str, str]) -> list[TagChange]:
+    """Bring tags up to date, and remove only those that Poolwright set and the manifests dropped."""
+    changes = []
+    for machine in machines:
+        tags = machine.tags
+        if not machine.id or (
+            wanted.items() <= tags.items() and tags.get(TAGS_MARK) == wanted.get(TAGS_MARK)
+        ):
+            continue
+        remove = sorted(recorded_tags(tags) - wanted.keys())
+        if TAGS_MARK in tags and TAGS_MARK not in wanted:
+            remove.append(TAGS_MARK)
+        differing = {key: value for key, value in wanted.items() if tags.get(key) != value}
+        changes.append(TagChange(machine, differing, tuple(remove)))
+    return changes

@@ -1,0 +1,73 @@
+"""One look at a pool of machines, and what follows from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from poolwright._planning.health import Health
+from poolwright._planning.planner import Decision, Seen
+from poolwright.plugin import Machine, MachineName, Pool, Refused, State, TagChange
+from poolwright.plugin._marks import INFRA_ID_MARK, NAMESPACE_MARK, OWNER_MARK, REVISION_SCHEME
+
+if TYPE_CHECKING:
+    from poolwright._nodes.inplace import Target
+    from poolwright._reconcile.nodework import NodeWork
+
+
+@dataclass
+class Survey:
+    listed_at: float
+    machines: list[Machine]
+    health: Health
+    decision: Decision
+    tag_changes: list[TagChange]
+    leftovers: list[str]
+    nodes: "NodeWork | None"
+    upgrade: "Target | None" = None
+    waiting: dict[str, str] = field(default_factory=dict)
+    """What holds a machine's drain or upgrade up, by id."""
+
+    @property
+    def launching(self) -> bool:
+        return bool(self.decision.missing or self.decision.replacing)
+
+    def message(self, seen: Seen) -> str:
+        machine = seen.machine
+        if said := self.waiting.get(machine.id) or seen.broken:
+            return said
+        if seen.ready or machine.state is not State.RUNNING or not self.nodes:
+            return "" if seen.ready else machine.reason
+        if seen.draining:
+            return "its Node is being drained"
+        return "its Node is not Ready" if machine.id in self.nodes.node_of else "it has no Node yet"
+
+
+def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
+    """Keep the pool's machines, each once. Raises Refused where it cannot be told whose they are."""
+    owner, seen = pool.owner, set[tuple[str, str]]()
+    for machine in listed:
+        tags = machine.tags
+        # A row can shift between pages, and must not then pass for its own twin.
+        if (machine.name, machine.id) in seen or tags.get(OWNER_MARK, owner.key) != owner.key:
+            continue
+        seen.add((machine.name, machine.id))
+        claim = owner.claim(machine.name, tags.get(INFRA_ID_MARK), tags.get(NAMESPACE_MARK))
+        if claim == "needs-infra-id":
+            raise Refused(
+                f"the machine {machine.name} records the infraID {tags.get(INFRA_ID_MARK, 'of its cluster')}, and the "
+                f"manifests give none; add the HostedCluster {pool.cluster_name} with -f"
+            )
+        if claim == "other-namespace":
+            raise Refused(
+                f"the machine {machine.name} records the namespace {tags.get(NAMESPACE_MARK, 'of its pool')}, and the "
+                f"manifest has {pool.namespace}; restore metadata.namespace, or give each cluster its own infraID"
+            )
+        if claim == "ours":
+            yield machine
+
+
+def slot_of(machine: Machine) -> MachineName:
+    """A machine whose marks were damaged is still the pool's: an old one, in a slot past all others."""
+    return MachineName.parse(machine.name) or MachineName(
+        machine.name, f"{REVISION_SCHEME}0000000", 99999, ""
+    )

@@ -1,0 +1,100 @@
+"""Finds plugins by entry point, imports them when they are needed, and contains the broken ones."""
+
+import pkgutil
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from typing import Any
+
+import pluggy
+
+from poolwright.plugin import ManifestKind, Platform, PluginError
+from poolwright.plugin._hooks import Hooks
+
+GROUP = "poolwright"
+POLICY_PREFIX = "policy-"
+
+
+def resolve(reference: Any, needed_for: str, requirement: str = "") -> Any:
+    """Import what a plugin gave as "module:Name"."""
+    if not isinstance(reference, str):
+        return reference
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:
+        fix = f"install {requirement}" if requirement else "reinstall its plugin"
+        raise PluginError(f"cannot load {needed_for}: {error}; {fix}") from error
+
+
+class Registry:
+    def __init__(self, plugins: Iterable[object] = ()) -> None:
+        self.broken: dict[str, str] = {}
+        self._manager = pluggy.PluginManager(GROUP)
+        self._manager.add_hookspecs(Hooks)
+        self._waiting = {entry.name: entry for entry in entry_points(group=GROUP)}
+        self._platforms: dict[str, Platform] = {}
+        self._kinds: dict[tuple[str, str], ManifestKind] = {}
+        for plugin in plugins:
+            try:
+                self._register(plugin)
+            except Exception as error:
+                raise PluginError(f"cannot use the plugin {plugin!r}: {error}") from error
+
+    def _register(self, plugin: object) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        # A trial in a manager of its own, so that a faulty plugin leaves nothing behind.
+        trial = pluggy.PluginManager(GROUP)
+        trial.add_hookspecs(Hooks)
+        trial.register(plugin)
+        trial.check_pending()
+        platforms = {each.name: each for found in trial.hook.poolwright_platforms() for each in found}
+        kinds = {
+            (each.group, each.kind): each
+            for found in trial.hook.poolwright_manifest_kinds()
+            for each in found
+        }
+        self._manager.register(plugin)
+        self._platforms = platforms | self._platforms
+        self._kinds = kinds | self._kinds
+
+    def _load(self, *names: str) -> None:
+        for name in names:
+            if entry := self._waiting.pop(name, None):
+                try:
+                    self._register(entry.load())
+                except Exception as error:
+                    self.broken[name] = f"the plugin {name} did not load: {type(error).__name__}: {error}"
+
+    @property
+    def hooks(self) -> pluggy.HookRelay:
+        self._load(*self._waiting)
+        return self._manager.hook
+
+    @property
+    def platforms(self) -> dict[str, Platform]:
+        self._load(*self._waiting)
+        return self._platforms
+
+    @property
+    def kinds(self) -> dict[tuple[str, str], ManifestKind]:
+        self._load(*self._waiting)
+        return self._kinds
+
+    def find(self, name: str) -> Platform | None:
+        """Return a platform, importing other plugins only if none has its name."""
+        self._load(name)
+        return self._platforms.get(name) or self.platforms.get(name)
+
+    def platform(self, name: str) -> Platform:
+        if found := self.find(name):
+            return found
+        raise PluginError(
+            self.broken.get(name) or f"no plugin provides the platform {name}; install its package"
+        )
+
+    def require_policies(self) -> None:
+        """A policy that did not load must not count as one that agreed."""
+        self._load(*self._waiting)
+        for name, fault in self.broken.items():
+            if name.startswith(POLICY_PREFIX):
+                raise PluginError(f"{fault}; mend or uninstall it")

@@ -1,0 +1,201 @@
+"""What a machine provider must do."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import pytest
+
+from poolwright._reconcile import driver_for
+from poolwright._reconcile.driver import Task
+from poolwright._reconcile.machines import MachineDriver
+from poolwright.plugin import Machine, Pool, ProviderError, Refused, Result, State, Waiting
+from poolwright.testing._manifests import Manifest, hosted_cluster, node_pool
+from poolwright.testing._simulator import Call, Fault, Simulator
+from poolwright.testing._suite import AnyRig, Conformance, converged, inventory, machine_ids, writes
+
+
+class MachineConformance(Conformance):
+    """Subclass it for a machine provider. Set the attributes, or for another kind define `documents`."""
+
+    platform_type: ClassVar[str]
+    block: ClassVar[Mapping[str, Any]]
+    edited_block: ClassVar[Mapping[str, Any]]
+    """The block with a change that needs new machines."""
+    cluster_settings: ClassVar[Mapping[str, Any] | None] = None
+    shows_power: ClassVar[bool] = True
+    """False where the platform cannot tell that a machine is powered off."""
+
+    def documents(self, name: str, replicas: int, edited: bool) -> list[Manifest]:
+        block = self.edited_block if edited else self.block
+        return [
+            hosted_cluster(self.platform_type, self.cluster_settings),
+            node_pool(self.platform_type, block, name, replicas=replicas),
+        ]
+
+    def _driver(self, rig: AnyRig, pool: Pool) -> MachineDriver:
+        driver = driver_for(rig._run({}), pool, Task())
+        assert isinstance(driver, MachineDriver)
+        return driver
+
+    def assert_holds(self, rig: AnyRig, pool: Pool, replicas: int) -> None:
+        super().assert_holds(rig, pool, replicas)
+        with rig.simulator.lock:
+            real = sorted(
+                (m.name, m.id, m.state) for m in rig.simulator.machines() if pool.owner.owns(m.name)
+            )
+        assert sorted((m.name, m.id, State.RUNNING) for m in rig.status(pool).machines) == real
+
+    def assert_no_twins(self, rig: AnyRig, result: Result) -> None:
+        assert len(machine_ids(rig)) == result.desired
+
+    def marks(self, rig: AnyRig, pool: Pool) -> list[object]:
+        return list(self._driver(rig, pool).provider.list())
+
+    def test_a_rollout_replaces_every_machine_within_its_budgets(self, rig: AnyRig) -> None:
+        pool, edited = self.pool(rig, 2), self.pool(rig, 2, edited=True)
+        converged(rig.apply(pool))
+        old, counts = machine_ids(rig), []
+        rig.simulator.boot_time = rig.simulator.delete_time = 1
+
+        def watch(call: Call) -> None:
+            states = [machine.state for machine in rig.simulator.machines()]
+            counts.append((len(states), states.count(State.RUNNING)))
+
+        rig.simulator.intercept = watch
+        assert rig.plan(edited).summary.replace == 2
+        converged(rig.apply(edited))
+        assert old.isdisjoint(machine_ids(rig))
+        assert max(total for total, _ in counts) == 3
+        assert min(running for _, running in counts) == 2
+
+    def test_a_repeated_create_is_harmless(self, rig: AnyRig) -> None:
+        pool = self.pool(rig, 2)
+        names = [pool.owner.machine_name(pool.revision, ordinal) for ordinal in range(2)]
+        for launcher in (self._driver(rig, pool).launcher, self._driver(rig, pool).launcher):
+            for _ in range(100):
+                try:
+                    results = launcher.create(names, launcher.prepare())
+                    break
+                except Waiting:
+                    rig.clock.advance(30)
+            assert [each.name if isinstance(each, Machine) else each for each in results] == list(
+                map(str, names)
+            )
+        assert len(machine_ids(rig)) == 2
+
+    def test_a_repeated_delete_is_harmless(self, rig: AnyRig) -> None:
+        pool = self.pool(rig, 1)
+        converged(rig.apply(pool))
+        provider = self._driver(rig, pool).provider
+        machines = provider.list()
+        converged(rig.destroy(pool))
+        converged(rig.apply(pool))
+        successor = machine_ids(rig)
+        assert list(provider.delete(machines)) == [None]
+        self.assert_holds(rig, pool, 1)
+        assert machine_ids(rig) == successor
+
+    def test_every_page_of_a_listing_is_read(self, rig: AnyRig) -> None:
+        for replicas in (1, 2, 5):
+            converged(rig.apply(pool := self.pool(rig, replicas)))
+        rig.simulator.page_size = 2
+        self.assert_holds(rig, pool, 5)
+
+    def test_a_page_that_fails_is_never_a_shorter_pool(self, rig: AnyRig) -> None:
+        for replicas in (1, 2, 5):
+            converged(rig.apply(pool := self.pool(rig, replicas)))
+        rig.simulator.page_size = 2
+        rig.simulator.calls.clear()
+        self._driver(rig, pool).provider.list()
+        for good in range(len(rig.simulator.calls)):
+            rig.simulator.calls.clear()
+            rig.simulator.intercept = lambda _, good=good: Fault.FAIL if rig.simulator.calls[good:] else None  # type: ignore[misc]
+            with pytest.raises(ProviderError):
+                self._driver(rig, pool).provider.list()
+
+    def test_finding_nothing_to_do_takes_no_call_per_machine(self, rig: AnyRig) -> None:
+        calls = []
+        for replicas in (1, 4):
+            converged(rig.apply(pool := self.pool(rig, replicas)))
+            rig.simulator.calls.clear()
+            converged(rig.apply(pool))
+            calls.append(len(rig.simulator.calls))
+        assert calls[0] == calls[1]
+
+    def test_a_namesake_cluster_keeps_its_machines(self, rig: AnyRig) -> None:
+        documents = self.documents("workers", 1, False)
+        rest = [each for each in documents if each["kind"] != "HostedCluster"]
+        if rest == documents:
+            pytest.skip("this kind has no HostedCluster")
+        theirs = rig.load(hosted_cluster(self.platform_type, self.cluster_settings, "demo-other"), *rest)
+        ours = self.pool(rig, 2)
+        converged(rig.apply(theirs))
+        before = inventory(rig)
+        assert converged(rig.apply(ours)).ready == 2
+        converged(rig.destroy(ours))
+        assert inventory(rig) == before
+        with pytest.raises(Refused, match="infraID"):
+            rig.apply(rig.load(*rest))
+
+    def test_a_machine_that_fails_late_is_replaced(self, rig: AnyRig) -> None:
+        pool = self.pool(rig, 2)
+        before = inventory(rig)
+        rig.simulator.fail_late = 1
+        converged(rig.apply(pool))
+        assert rig.simulator.fail_late == 0
+        self.assert_holds(rig, pool, 2)
+        converged(rig.destroy(pool))
+        assert inventory(rig) == before
+
+    def test_a_revision_that_always_fails_costs_no_old_machine(self, rig: AnyRig) -> None:
+        pool, edited = self.pool(rig, 2), self.pool(rig, 2, edited=True)
+        converged(rig.apply(pool))
+        old = machine_ids(rig)
+        rig.simulator.fail_late = 1000
+        result = rig.apply(edited, timeout=60)
+        assert not result.converged
+        assert Simulator.LATE_FAILURE in " ".join(result.errors)
+        assert rig.simulator.fail_late >= 1000 - 8
+        rig.simulator.fail_late = 0
+        converged(rig.apply(pool))
+        assert machine_ids(rig) == old
+
+    def test_a_lack_of_capacity_backs_off_and_keeps_what_fits(self, rig: AnyRig) -> None:
+        pool = self.pool(rig, 3)
+        rig.simulator.capacity = 2
+        result = rig.apply(pool, timeout=60)
+        assert (result.converged, result.ready) == (False, 2)
+        assert result.errors
+        assert len(writes(rig)) < 50
+        rig.simulator.capacity = None
+        converged(rig.apply(pool))
+        self.assert_holds(rig, pool, 3)
+
+    def test_a_lagging_listing_doubles_nothing(self, rig: AnyRig) -> None:
+        pool = self.pool(rig)
+        rig.simulator.lag = 5
+        for _ in range(3):
+            rig.reconcile(pool)
+        converged(rig.apply(pool))
+        self.assert_holds(rig, pool, 3)
+
+    def test_a_machine_that_vanishes_comes_back(self, rig: AnyRig) -> None:
+        pool = self.pool(rig, 2)
+        lost = converged(rig.apply(pool)).machines[0]
+        with rig.simulator.lock:
+            rig.simulator.remove_machine(lost.id)
+        rig.clock.advance(600)
+        assert rig.plan(pool).summary.create == 1
+        converged(rig.apply(pool))
+        self.assert_holds(rig, pool, 2)
+
+    def test_a_stopped_machine_shows_as_stopped_and_goes_without_a_drain(self, rig: AnyRig) -> None:
+        if not self.shows_power:
+            pytest.skip("the platform does not show power")
+        stopped, running = converged(rig.apply(self.pool(rig, 2))).machines
+        rig.clock.advance(600)
+        with rig.simulator.lock:
+            rig.simulator.stop_machine(stopped.id)
+        assert [each.state for each in rig.status(self.pool(rig, 2)).machines] == ["stopped", "running"]
+        converged(rig.apply(self.pool(rig, 1), no_drain=False))
+        assert machine_ids(rig) == {running.id}

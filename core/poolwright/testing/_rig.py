@@ -1,0 +1,98 @@
+"""Runs the real reconciler against one simulator, on a virtual clock."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any, Generic, Self, TypeVar
+from unittest import mock
+
+from poolwright._manifests.loader import load_pools
+from poolwright._manifests.sources import Source
+from poolwright._reconcile import commands
+from poolwright._reconcile.run import Options, Run
+from poolwright._registry import Registry
+from poolwright.plugin import Event, Plan, Pool, Result
+from poolwright.testing._clock import VirtualClock
+from poolwright.testing._simulator import Simulator
+from poolwright.testing._supplies import USER_DATA, boot_images
+
+Simulated = TypeVar("Simulated", bound=Simulator)
+
+
+class Rig(Generic[Simulated]):
+    """A context manager. Its commands take the library's keywords.
+
+    They default to sample user data, the simulator's boot images, `no_drain=True`, and a `settle`
+    that covers the simulator's lag.
+    """
+
+    def __init__(self, simulator_class: type[Simulated], plugins: Iterable[object] = ()) -> None:
+        self.clock = VirtualClock()
+        self.simulator = simulator_class(self.clock)
+        self.events: list[Event] = []
+        self._plugins = tuple(plugins)
+        self._registry = Registry(self._plugins)
+        self._runs: list[Run] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self.simulator)
+            stack.enter_context(mock.patch.dict(os.environ))
+            for name, value in self.simulator.environment().items():
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+        if self.simulator.crashes:
+            raise AssertionError(f"the simulator crashed:\n{self.simulator.crashes[0]}")
+
+    def load_all(self, *sources: Source, stock: bool = True) -> list[Pool]:
+        pools = load_pools(sources, (), self._registry).pools
+        with self.simulator.lock:
+            for pool in pools if stock else ():
+                self.simulator.stock(pool)
+        return pools
+
+    def load(self, *sources: Source, stock: bool = True) -> Pool:
+        (pool,) = self.load_all(*sources, stock=stock)
+        return pool
+
+    def _run(self, options: dict[str, Any]) -> Run:
+        defaults: dict[str, Any] = {
+            "user_data": USER_DATA,
+            "boot_images": boot_images([self.simulator]),
+            "no_drain": True,
+            "settle": self.simulator.lag or None,
+        }
+        registry = Registry((*self._plugins, *options["plugins"])) if "plugins" in options else self._registry
+        self._runs.append(Run(Options(**defaults | options), registry, self.clock, self.events.append))
+        return self._runs[-1]
+
+    def kill(self) -> None:
+        """End every command under way as a kill would: it makes no further call. Safe in `intercept`."""
+        while self._runs:
+            self._runs.pop().context._stop()
+
+    def translate(self, pool: Pool, **options: Any) -> list[dict[str, Any]]:
+        return commands.translate(self._run({"boot_images": None} | options), pool)
+
+    def plan(self, pool: Pool, **options: Any) -> Plan:
+        return commands.plan(self._run(options), pool)
+
+    def status(self, pool: Pool, **options: Any) -> Result:
+        return commands.status(self._run(options), pool)
+
+    def reconcile(self, pool: Pool, **options: Any) -> Result:
+        return commands.reconcile(self._run(options), pool)
+
+    def apply(self, pool: Pool, **options: Any) -> Result:
+        return commands.apply(self._run(options), pool)
+
+    def scale(self, pool: Pool, replicas: int, **options: Any) -> Result:
+        return commands.scale(self._run(options), pool, replicas)
+
+    def destroy(self, pool: Pool, **options: Any) -> Result:
+        return commands.destroy(self._run(options), pool)
