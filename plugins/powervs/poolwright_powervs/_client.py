@@ -1,5 +1,7 @@
 """Calls to one PowerVS endpoint with one credential, shared by all pools that use them."""
 
+import copy
+import functools
 import logging
 import os
 import threading
@@ -7,11 +9,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import requests
 from ibm_cloud_sdk_core import BaseService
 from ibm_cloud_sdk_core.authenticators import Authenticator, IAMAuthenticator, NoAuthAuthenticator
 from ibm_cloud_sdk_core.logger import get_logger
-from poolwright.plugin import Context, Pacer, Pool, Transient
+from requests.adapters import HTTPAdapter
 
+from poolwright.plugin import Context, Pacer, Pool, Transient
 from poolwright_powervs._errors import TokenRejected, translated
 from poolwright_powervs._settings import Endpoints, Workspace, api_key
 from poolwright_powervs._tokens import Tokens
@@ -26,17 +30,26 @@ _building = threading.Lock()
 get_logger().addHandler(logging.NullHandler())
 
 
-def _service(url: str) -> BaseService:
+@functools.cache
+def _blank_service() -> BaseService:
+    """Only ever copied: building a service parses every CA certificate, which takes some 40 ms."""
     # A service that is built while its logger is at DEBUG logs every request body in the process.
     logger = get_logger()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    try:
+        return BaseService(authenticator=NoAuthAuthenticator())
+    finally:
+        logger.setLevel(level)
+
+
+def _service(url: str) -> BaseService:
     with _building:
-        level = logger.level
-        logger.setLevel(logging.INFO)
-        try:
-            service = BaseService(service_url=url, authenticator=NoAuthAuthenticator())
-        finally:
-            logger.setLevel(level)
-    service.http_adapter.poolmanager.connection_pool_kw["maxsize"] = _CONNECTIONS
+        service = copy.copy(_blank_service())
+    session = requests.Session()
+    session.mount(url, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    service.set_service_url(url)
+    service.set_http_client(session)
     return service
 
 

@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 
 import requests
 from ibm_cloud_sdk_core import ApiException
+
 from poolwright.plugin import (
     Clock,
     Denied,

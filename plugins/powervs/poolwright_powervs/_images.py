@@ -19,7 +19,6 @@ from poolwright.plugin import (
     Waiting,
     digest,
 )
-
 from poolwright_powervs._client import Client
 from poolwright_powervs._errors import Absent, Busy, NameTaken
 from poolwright_powervs._lookups import pick

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 from poolwright.plugin import GIB, InputError, InvalidRequest, Pool, format_bytes
-
 from poolwright_powervs._client import Client
 from poolwright_powervs._errors import Absent
 from poolwright_powervs._replies import Datacenter, Image, Network, SystemPool

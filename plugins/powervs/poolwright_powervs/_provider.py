@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from poolwright.plugin import (
-    MARK_PREFIX,
     BootImages,
     Context,
     Launch,
@@ -22,14 +21,13 @@ from poolwright.plugin import (
     UserData,
     Waiting,
 )
-
 from poolwright_powervs import _lookups
 from poolwright_powervs._client import Client
 from poolwright_powervs._errors import Absent, NameTaken, Unanswered
 from poolwright_powervs._images import Images
 from poolwright_powervs._replies import DhcpServer, Instance
 from poolwright_powervs._spec import PowerVSLookups, PowerVSSpec
-from poolwright_powervs._translate import marks_in
+from poolwright_powervs._translate import revision_marks
 
 _CREATE_PATIENCE = 300
 _HOLD_AFTER_TIMEOUT = 120
@@ -56,17 +54,15 @@ class PowerVSProvider(MachineProvider):
         return [instance for instance in instances if instance.server_name.startswith(self.pool.owner.prefix)]
 
     def _old_marks(self, instance: Instance) -> Mapping[str, str]:
-        """Read the marks of one machine of each outdated revision, so that a plan can say what changed."""
+        """Read the marks of one machine of each outdated revision, which tell what has changed since."""
         name = MachineName.parse(instance.server_name)
         if not name or name.revision == self.pool.revision or not self.pool.owner.owns(instance.server_name):
             return {}
         if name.stem not in self._marks:
-            self._marks[name.stem] = {}
-            # They only explain a replacement, so the pass goes on without them.
-            with suppress(ProviderError):
+            with suppress(Absent):
                 reply = self._client.call(f"read {name}", "GET", "pvm-instances", instance.id)
-                self._marks[name.stem] = _explaining(marks_in(Instance.read(reply).user_tags))
-        return self._marks[name.stem]
+                self._marks[name.stem] = revision_marks(Instance.read(reply).user_tags)
+        return self._marks.get(name.stem, {})
 
     def _machine(self, instance: Instance, marks: Mapping[str, str]) -> Machine:
         addresses = (ip for port in instance.networks for ip in (port.ip_address, port.external_ip) if ip)
@@ -176,13 +172,11 @@ class PowerVSProvider(MachineProvider):
         return [replace(machine, addresses=machine.addresses or leased(machine)) for machine in machines]
 
     def leftovers(self, machines: Sequence[Machine], destroying: bool) -> builtins.list[str]:
+        # Until a machine is built it needs its image, and may not show which that is.
+        if any(machine.state is State.PENDING for machine in machines):
+            return []
         in_use = {machine.native.image_id for machine in machines if machine.native}
         return self._images.leftovers(in_use, destroying)
 
     def clean_up(self, leftovers: Sequence[str]) -> None:
         self._images.remove(leftovers)
-
-
-def _explaining(marks: Mapping[str, str]) -> dict[str, str]:
-    """IBM Cloud may change a tag's case, which would make a recorded infraID look like another cluster's."""
-    return {key: value for key, value in marks.items() if key == f"{MARK_PREFIX}fields"}

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
-from poolwright.plugin import Settings, State, Transient
 from pydantic import BeforeValidator, Field, ValidationError
+
+from poolwright.plugin import Settings, State, Transient
 
 _STATES = {"ACTIVE": State.RUNNING, "SHUTOFF": State.STOPPED, "ERROR": State.FAILED}
 

@@ -10,7 +10,6 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from poolwright.plugin import InputError, Pool
-
 from poolwright_powervs._spec import IDENTIFIER, IDENTIFIER_FIX, cluster_settings
 
 API_KEY_VARIABLES = ("IBMCLOUD_API_KEY", "IBMCLOUD_APIKEY")

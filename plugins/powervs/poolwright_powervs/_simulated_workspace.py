@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from poolwright.plugin import State
-
 from poolwright_powervs._settings import Workspace
 
 NEVER = float("inf")

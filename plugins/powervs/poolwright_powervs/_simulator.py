@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import parse_qs, unquote
 
 import jwt
+
 from poolwright.plugin import Clock, Pool
 from poolwright.testing import Fault, Reject, Request, Response, SimulatedMachine, Simulator
-
 from poolwright_powervs import _settings as settings
 from poolwright_powervs._simulated_rules import CORE_INCREMENT, check_create, check_import, demand, error
 from poolwright_powervs._simulated_workspace import (
@@ -53,12 +53,15 @@ class PowerVSSimulator(Simulator):
         """Show addresses only in the DHCP server's leases."""
         self.workspaces: dict[str, SimulatedWorkspace] = {}
         self._serials = itertools.count()
+        self._home: Mapping[str, str | None] | None = None
+        """The variables that place a pool without a cluster."""
 
     def environment(self) -> Mapping[str, str | None]:
+        self._home = self._home or _DEFAULTS
         unset = (*settings.API_KEY_VARIABLES, settings.KEY_FILE_VARIABLE, settings.SUBNET_NAME_VARIABLE)
         return {
             **dict.fromkeys(unset),
-            **_DEFAULTS,
+            **self._home,
             settings.API_KEY_VARIABLES[0]: self.API_KEY,
             settings.IAM_VARIABLE: self.url,
             settings.ENDPOINT_VARIABLE: self.url,
@@ -199,13 +202,25 @@ class PowerVSSimulator(Simulator):
             instance.gone_at = min(instance.gone_at, self.clock.monotonic() + self.delete_time)
         return Response(200, {})
 
+    def _place(self, pool: Pool) -> settings.Workspace:
+        place = settings.Workspace.of(pool, self._home or _DEFAULTS)
+        # In a sandbox, leaving the cluster's file out must lead to the same workspace, not to an empty one.
+        self._home = self._home or {
+            settings.ACCOUNT_VARIABLE: place.account,
+            settings.WORKSPACE_VARIABLE: place.id,
+            settings.ZONE_VARIABLE: place.zone,
+            settings.SUBNET_ID_VARIABLE: place.subnet_id or None,
+            settings.SUBNET_NAME_VARIABLE: place.subnet_name or None,
+        }
+        return place
+
     def workspace(self, pool: Pool) -> SimulatedWorkspace:
-        place = settings.Workspace.of(pool, _DEFAULTS)
+        place = self._place(pool)
         with self.lock:
             return self.workspaces.setdefault(place.id, SimulatedWorkspace(place))
 
     def stock(self, pool: Pool) -> None:
-        place = settings.Workspace.of(pool, _DEFAULTS)
+        place = self._place(pool)
         with self.lock:
             workspace = self.workspace(pool)
             workspace.place = place

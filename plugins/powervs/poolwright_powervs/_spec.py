@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from poolwright.plugin import (
     GIB,
     BootImages,
@@ -17,7 +19,6 @@ from poolwright.plugin import (
     matching,
     written_fields,
 )
-from pydantic import Field
 
 THREADS_PER_CORE = 8
 LEAST_PROCESSORS = 0.25

@@ -9,8 +9,8 @@ import threading
 from typing import Any
 
 from ibm_cloud_sdk_core.authenticators import Authenticator
-from poolwright.plugin import Context, Denied, InvalidRequest, ProviderError, Throttled, Transient
 
+from poolwright.plugin import Context, Denied, InvalidRequest, ProviderError, Throttled, Transient
 from poolwright_powervs._errors import TokenRejected, translated
 
 _USABLE_LIFE = 0.8

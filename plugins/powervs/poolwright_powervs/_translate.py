@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from poolwright.plugin import MARK_PREFIX, Lookups, MachineIntent
-
 from poolwright_powervs._spec import PowerVSLookups, PowerVSSpec
 
 _USER_TAG = re.compile(r"[-A-Za-z0-9 :_.]{1,128}")
+_REVISION_MARKS = (f"{MARK_PREFIX}fields", f"{MARK_PREFIX}ignition")
 
 
 def create_request(intent: MachineIntent, lookups: Lookups) -> dict[str, Any]:
@@ -31,6 +31,7 @@ def create_request(intent: MachineIntent, lookups: Lookups) -> dict[str, Any]:
     }
 
 
-def marks_in(user_tags: Iterable[str]) -> dict[str, str]:
-    pairs = (tag.partition(":") for tag in user_tags if tag.startswith(MARK_PREFIX))
-    return {key: value for key, _, value in pairs}
+def revision_marks(user_tags: Iterable[str]) -> dict[str, str]:
+    """Leave the owner's marks out: IBM Cloud may change a tag's case, and so seem to name another owner."""
+    pairs = (tag.partition(":") for tag in user_tags)
+    return {key: value for key, _, value in pairs if key in _REVISION_MARKS}
