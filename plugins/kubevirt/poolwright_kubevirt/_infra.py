@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from kubernetes import client
+
 from poolwright.plugin import OWNER_MARK, Context, InputError, InvalidRequest, Pool, digest
 from poolwright.plugin.kube import KubeClient, NotFound, Object, api_path
-
 from poolwright_kubevirt._placement import (
     KUBECONFIG_VARIABLE,
     NAMESPACE_VARIABLE,

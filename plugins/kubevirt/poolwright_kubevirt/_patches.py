@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -21,6 +22,7 @@ _MEMBERS = {
     "move": ("path", "from"),
     "copy": ("path", "from"),
 }
+_PATCHABLE = re.compile(r"/spec/|/metadata/(?:labels|annotations)(?:/|\Z)")
 _MOST_OPERATIONS = 200
 _MOST_BYTES = 256 * 1024
 _MOST_DEPTH = 40
@@ -73,7 +75,7 @@ def _parse(text: str, document: Document) -> list[Object]:
             raise BadPatch(document, f"has no known op in operation {number}; use {', '.join(_MEMBERS)}")
         if absent := [member for member in members if member not in entry]:
             raise BadPatch(document, f"has no {absent[0]} in operation {number}; add it")
-        if not str(entry["path"]).startswith(("/spec/", "/metadata/labels", "/metadata/annotations")):
+        if not _PATCHABLE.match(str(entry["path"])):
             raise BadPatch(
                 document,
                 f"has a path in operation {number} that cannot be patched; "

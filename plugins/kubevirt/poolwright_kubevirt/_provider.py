@@ -18,11 +18,11 @@ from poolwright.plugin import (
     MachineProvider,
     Pool,
     ProviderError,
+    TagChange,
     UserData,
     Waiting,
 )
-from poolwright.plugin.kube import Conflict, Object
-
+from poolwright.plugin.kube import Conflict, NotFound, Object
 from poolwright_kubevirt._infra import Infra
 from poolwright_kubevirt._placement import Placement, boot_image
 from poolwright_kubevirt._shared import SharedObjects
@@ -42,6 +42,8 @@ _SLOW_START = timedelta(minutes=2)
 
 class KubeVirtProvider(MachineProvider):
     """`lag` stays 0: a listing that names no resource version shows every write before it."""
+
+    updates_tags = True
 
     def __init__(self, pool: Pool, context: Context) -> None:
         super().__init__(pool, context)
@@ -72,6 +74,9 @@ class KubeVirtProvider(MachineProvider):
             with suppress(ProviderError):
                 self._shared.release()
         return results
+
+    def update(self, changes: Sequence[TagChange]) -> Sequence[ProviderError | None]:
+        return self.context.each(self._update, changes, _WORKERS)
 
     def advance(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
         if not all(is_deleting(machine.native) for machine in machines):
@@ -105,6 +110,13 @@ class KubeVirtProvider(MachineProvider):
             raise Waiting(f"an earlier VirtualMachine {name} is still being deleted")
         self._infra.require_mark("VirtualMachine", vm)
         return machine_of(vm)
+
+    def _update(self, change: TagChange) -> None:
+        annotations = {**dict.fromkeys(change.remove), **change.set}
+        # With the uid, the patch cannot land on a later VM of the same name.
+        patch = {"metadata": {"uid": change.machine.id, "annotations": annotations}}
+        with suppress(NotFound):
+            self._client.patch(self._infra.path("VirtualMachine", change.machine.name), patch)
 
     def _delete(self, machine: Machine) -> None:
         # The VM then keeps its name until its disk is gone, so a successor cannot adopt that disk.

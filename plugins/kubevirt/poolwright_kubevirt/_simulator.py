@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from poolwright.plugin import MARK_PREFIX, Clock, Pool, State, digest
 from poolwright.testing import KubeSimulator, SimulatedMachine
-
 from poolwright_kubevirt._placement import KUBECONFIG_VARIABLE, NAMESPACE_VARIABLE, namespace_in_manifests
 from poolwright_kubevirt._simulated_admission import data_volume_faults, object_faults, vm_faults
 from poolwright_kubevirt._status import import_phase, is_deleting, owner_uids, printable_status, secrets_of
@@ -97,13 +96,14 @@ class KubeVirtSimulator(KubeSimulator):
         name = pool.owner.machine_name(pool.revision, 9999)
         labels = {"hypershift.openshift.io/nodepool-name": pool.name, "cluster.x-k8s.io/role": "worker"}
         vm = {"spec": {"runStrategy": "Always", "template": {"spec": {"domain": {"devices": {}}}}}}
+        namespace = namespace_in_manifests(pool) or self.NAMESPACE
         with self.lock:
             for plural, suffix, rest in (
                 (_VMS, "", vm | {"status": _vm_status("Running")}),
                 ("secrets", "-user-data", {"data": {"userdata": "e30="}}),
                 (_DISKS, "-cache", {"spec": {"source": {"blank": {}}}, "status": {"phase": "Succeeded"}}),
             ):
-                metadata = {"name": f"{name}{suffix}", "namespace": self.NAMESPACE, "labels": dict(labels)}
+                metadata = {"name": f"{name}{suffix}", "namespace": namespace, "labels": dict(labels)}
                 self.put(plural, {"metadata": metadata, **rest})
 
     def stop_machine(self, machine_id: str) -> None:

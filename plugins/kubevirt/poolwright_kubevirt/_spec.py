@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, Field
+
 from poolwright.plugin import (
     GIB,
     BootImages,
@@ -19,8 +21,6 @@ from poolwright.plugin import (
     matching,
     written_fields,
 )
-from pydantic import AfterValidator, Field
-
 from poolwright_kubevirt._patches import PATCH_ANNOTATION, BadPatch, operations_of
 from poolwright_kubevirt._placement import Placement, boot_image, namespace_in_manifests
 from poolwright_kubevirt._translate import patched_template, shared_objects

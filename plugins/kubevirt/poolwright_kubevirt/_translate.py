@@ -4,7 +4,6 @@ import re
 from typing import TYPE_CHECKING, Any, cast
 
 from poolwright.plugin import OWNER_MARK, Lookups, MachineIntent, Pool, UserData, digest, format_bytes
-
 from poolwright_kubevirt._patches import apply_patches
 from poolwright_kubevirt._placement import Placement
 
