@@ -182,3 +182,15 @@ def test_a_root_disk_must_fit_the_images_boot_volume(rig, block):
     fitting = load(rig, block, size=size | {"rootDisk": "120Gi"})
     assert any("0.5 shared processors" in reason for reason in rig.plan(fitting).reasons)
     applied(rig, fitting)
+
+
+def test_no_image_is_removed_while_a_machine_is_being_built(rig):
+    applied(rig, load(rig, IMPORTED))
+    management = {"upgradeType": "Replace", "replace": {"strategy": "OnDelete"}}
+    grown = load(rig, IMPORTED | {"storageType": "tier3"}, replicas=2, management=management)
+    rig.simulator.lag = 5
+    for _ in range(2):
+        rig.reconcile(grown)
+    # This run learns of the unlisted machine only from a refused create, and so not of its image.
+    applied(rig, grown, settle=0.1)
+    assert len(image_names(rig)) == 2

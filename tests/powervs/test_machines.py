@@ -16,23 +16,23 @@ LOOKUPS = {"GET networks": 1, "GET datacenters/{id}": 1, "GET system-pools": 1}
 
 
 def test_calls_are_one_a_machine_and_a_fixed_few(rig):
-    pool = load(rig, replicas=40)
+    pool = load(rig, replicas=10)
     applied(rig, pool)
-    assert Counter(operations(rig)) == {TOKEN: 1, LIST: 3, "GET images": 2, CREATE: 40, **LOOKUPS}
+    assert Counter(operations(rig)) == {TOKEN: 1, LIST: 3, "GET images": 2, CREATE: 10, **LOOKUPS}
     applied(rig, pool)
     assert operations(rig) == [TOKEN, LIST, "GET images"]
     rig.destroy(pool)
     assert Counter(operations(rig)) == {
         TOKEN: 1,
         LIST: 2,
-        "DELETE pvm-instances/{id}": 40,
+        "DELETE pvm-instances/{id}": 10,
         "GET cos-images": 1,
         "GET images": 1,
     }
 
 
-def test_sixteen_creates_and_deletes_are_under_way_at_once():
-    together = threading.Barrier(16, timeout=20)
+def test_fifty_creates_and_deletes_are_under_way_at_once():
+    together = threading.Barrier(50, timeout=20)
 
     class Gathering(PowerVSSimulator):
         def _answer(self, request):
@@ -41,7 +41,7 @@ def test_sixteen_creates_and_deletes_are_under_way_at_once():
             return super()._answer(request)
 
     with Rig(Gathering) as rig:
-        pool = load(rig, replicas=16)
+        pool = load(rig, replicas=50)
         applied(rig, pool, timeout=60)
         assert rig.destroy(pool, timeout=60).converged
         assert not together.broken

@@ -22,7 +22,7 @@ from poolwright_powervs._tokens import Tokens
 
 Value = TypeVar("Value")
 
-_CONNECTIONS = 64
+CONNECTIONS = 50
 _LOOKUP_LIFE = 300
 _building = threading.Lock()
 
@@ -47,7 +47,10 @@ def _service(url: str) -> BaseService:
     with _building:
         service = copy.copy(_blank_service())
     session = requests.Session()
-    session.mount(url, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    session.mount(url, HTTPAdapter(pool_maxsize=CONNECTIONS))
+    # Read once: requests would scan the environment on every call, and let ~/.netrc replace the token.
+    found = session.merge_environment_settings(url, {}, None, None, None)
+    session.proxies, session.verify, session.trust_env = found["proxies"], found["verify"], False
     service.set_service_url(url)
     service.set_http_client(session)
     return service

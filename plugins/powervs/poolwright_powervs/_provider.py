@@ -1,9 +1,10 @@
 """Lists, creates and deletes PowerVS instances. Listings carry no tags, so the name is the mark."""
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from poolwright.plugin import (
     BootImages,
@@ -22,7 +23,7 @@ from poolwright.plugin import (
     Waiting,
 )
 from poolwright_powervs import _lookups
-from poolwright_powervs._client import Client
+from poolwright_powervs._client import CONNECTIONS, Client
 from poolwright_powervs._errors import Absent, NameTaken, Unanswered
 from poolwright_powervs._images import Images
 from poolwright_powervs._replies import DhcpServer, Instance
@@ -79,10 +80,21 @@ class PowerVSProvider(MachineProvider):
         )
 
     def look_up(self, images: BootImages) -> PowerVSLookups:
-        network_id = _lookups.network_id(self._client)
-        _lookups.check_system_type(self._client, self.pool)
-        _lookups.check_shape(self._client, self.pool)
-        found = PowerVSLookups(network_id=network_id, notes=_lookups.size_notes(self.pool))
+        steps: builtins.list[Callable[[], Any]] = [
+            lambda: _lookups.network_id(self._client),
+            lambda: _lookups.check_system_type(self._client, self.pool),
+            lambda: _lookups.check_shape(self._client, self.pool),
+            lambda: self._look_up_image(images),
+        ]
+        outcomes: builtins.list[Any] = self.context.each(lambda step: step(), steps)
+        for outcome in outcomes:
+            if isinstance(outcome, ProviderError):
+                raise outcome
+        found: PowerVSLookups = outcomes[-1]
+        return replace(found, network_id=outcomes[0])
+
+    def _look_up_image(self, images: BootImages) -> PowerVSLookups:
+        found = PowerVSLookups(notes=_lookups.size_notes(self.pool))
         if self._block.named_image:
             image = self._images.named(self._block.named_image)
         else:
@@ -118,7 +130,7 @@ class PowerVSProvider(MachineProvider):
             existing = {instance.server_name: instance for instance in self._instances()}
         except Transient as error:
             return [Throttled(str(error), error.retry_after)] * len(launches)
-        return self.context.each(lambda launch: self._create(launch, existing), launches)
+        return self.context.each(lambda launch: self._create(launch, existing), launches, CONNECTIONS)
 
     def _create(self, launch: Launch, existing: Mapping[str, Instance]) -> Machine:
         name, clock = launch.intent.name, self.context.clock
@@ -142,7 +154,7 @@ class PowerVSProvider(MachineProvider):
         return Machine(name=name, id="", state=State.PENDING, created=clock.now())
 
     def delete(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
-        return self.context.each(self._delete, machines)
+        return self.context.each(self._delete, machines, CONNECTIONS)
 
     def _delete(self, machine: Machine) -> None:
         if not machine.id:
