@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kubernetes.client import ApiClient
+
 from poolwright.plugin import OWNER_MARK, Context, InputError, Owner
 from poolwright.plugin.kube import Conflict, KubeClient, NotFound, api_path
-
 from poolwright_agent._agent import AGENT_API, Agent
 from poolwright_agent._placement import KUBECONFIG_VARIABLE
 

@@ -22,7 +22,6 @@ from poolwright.plugin import (
     Waiting,
 )
 from poolwright.plugin.kube import Conflict, api_path
-
 from poolwright_agent._agent import DEPLOYMENT_API, Agent
 from poolwright_agent._claims import Claims
 from poolwright_agent._hub import Agents, connect

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from poolwright.plugin import LabelKey, Labels, LabelValue, Spec
 from pydantic import Field
+
+from poolwright.plugin import LabelKey, Labels, LabelValue, Spec
 
 ARCHITECTURE_LABEL = "inventory.agent-install.openshift.io/cpu-architecture"
 _REPORTED_AS = {"amd64": ("x86_64",), "arm64": ("aarch64", "arm64")}

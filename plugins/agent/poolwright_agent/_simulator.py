@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from poolwright.plugin import OWNER_MARK, Clock, Pool, State
 from poolwright.testing import KubeSimulator, Request, Response, SimulatedMachine
-
 from poolwright_agent import _simulated_host as host
 from poolwright_agent._agent import AGENT_API, DEPLOYMENT_API, TAKEN_LABEL, Agent
 from poolwright_agent._placement import (

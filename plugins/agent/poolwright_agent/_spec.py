@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolwright.plugin import BootImages, Launch, Lookups, PlatformSpec, Pool, Settings
 from pydantic import Field
 
+from poolwright.plugin import BootImages, Launch, Lookups, PlatformSpec, Pool, Settings
 from poolwright_agent._placement import Namespace, Placement, agent_namespace, deployment_namespace
 from poolwright_agent._selector import Selector
 from poolwright_agent._stub import read_stub
@@ -21,6 +21,8 @@ class AgentSpec(PlatformSpec):
     architectures = ("amd64", "arm64", "ppc64le")
     # A physical server can spend many minutes in its firmware on an ordinary reboot.
     unhealthy_after = 960
+    # The install lies between the claim and the Node.
+    join_timeout = 3600
 
     agent_label_selector: Selector = Field(default_factory=Selector)
 

@@ -34,9 +34,10 @@ def _parts(config: Any) -> Stub:
     for section in ("kernelArguments", "passwd", "storage", "systemd"):
         if any((config.get(section) or {}).values()):
             raise _unusable(f"has a {section} section, which would never reach the host")
-    config_pool = urlsplit(merged[0]["source"]).path.rpartition("/")[2]
-    if not config_pool:
-        raise _unusable("has a source that does not end in a path such as /ignition")
+    source = urlsplit(merged[0]["source"])
+    config_pool = source.path.rpartition("/")[2]
+    if source.scheme not in ("http", "https") or not config_pool:
+        raise _unusable("has a source that is not a URL such as https://server/ignition")
     headers, authorization = {}, ""
     for header in merged[0].get("httpHeaders") or ():
         if header["name"].lower() == "authorization":

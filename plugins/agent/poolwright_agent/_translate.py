@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any
 
 from poolwright.plugin import OWNER_MARK, Lookups, MachineIntent, Owner
-
 from poolwright_agent._agent import (
     BOUND_TO_MARK,
     CLAIM_MARK,
