@@ -1,8 +1,8 @@
-"""Azure virtual machines."""
+"""Azure virtual machines, and AKS agent pools."""
 
 from typing import Any
 
-from poolwright.plugin import Lookups, MachineIntent, Platform, hookimpl
+from poolwright.plugin import Lookups, MachineIntent, ManifestKind, Platform, hookimpl
 
 
 @hookimpl
@@ -16,6 +16,26 @@ def poolwright_platforms() -> list[Platform]:
             simulator="poolwright_azure._simulator:AzureSimulator",
             requirement="poolwright[azure]",
         ),
+        Platform(
+            name="aks",
+            type=None,
+            spec="poolwright_azure.aks._block:AksBlock",
+            provider="poolwright_azure.aks._provider:AksProvider",
+            simulator="poolwright_azure.aks._simulator:AksSimulator",
+            requirement="poolwright[azure]",
+        ),
+    ]
+
+
+@hookimpl
+def poolwright_manifest_kinds() -> list[ManifestKind]:
+    return [
+        ManifestKind(
+            group="infrastructure.cluster.x-k8s.io",
+            kind="AzureManagedMachinePool",
+            read="poolwright_azure.aks._reader:read",
+            model="poolwright_azure.aks._spec:AzureManagedMachinePool",
+        )
     ]
 
 
@@ -25,4 +45,8 @@ def poolwright_translate(intent: MachineIntent, lookups: Lookups) -> dict[str, A
         from poolwright_azure._translate import virtual_machine
 
         return virtual_machine(intent, lookups)
+    if intent.platform == "aks":
+        from poolwright_azure.aks._translate import agent_pool
+
+        return agent_pool(intent)
     return None

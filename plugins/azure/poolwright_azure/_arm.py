@@ -17,8 +17,8 @@ from azure.core.pipeline.policies import HTTPPolicy, RequestIdPolicy, UserAgentP
 from azure.core.pipeline.transport import RequestsTransport
 from azure.core.rest import HttpRequest
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
-from poolwright.plugin import Context, Denied, InputError, Pacer, ProviderError, Throttled, Transient
 
+from poolwright.plugin import Context, Denied, InputError, Pacer, ProviderError, Throttled, Transient
 from poolwright_azure._access import Access, CallersCredential, ServicePrincipal, Token
 from poolwright_azure._errors import error_from_reply
 
@@ -32,7 +32,7 @@ _VERBS = {"GET": "read", "PUT": "write", "PATCH": "update", "DELETE": "delete"}
 _NEVER = 2**40
 
 
-class _Transport(RequestsTransport):
+class _Transport(RequestsTransport):  # type: ignore[misc]  # azure-core exports it lazily, untyped
     def __init__(self, context: Context, access: Access) -> None:
         session = requests.Session()
         # A proxy has no business between us and a mock.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from poolwright.plugin import InputError, Pool, Settings, matching
 from pydantic import Field
 
+from poolwright.plugin import InputError, Pool, Settings, matching
 from poolwright_azure._access import (
     GROUP,
     LOCATION,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from poolwright.plugin import BootImages, InputError, Lookups, Pool
-
 from poolwright_azure._cluster import Placement
 
 MARKETPLACE_PATH = ("rhel-coreos-extensions", "marketplace", "azure", "no-purchase-plan")

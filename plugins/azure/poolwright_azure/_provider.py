@@ -12,6 +12,7 @@ from urllib.parse import quote
 from azure.core import MatchConditions
 from azure.core.rest import HttpRequest
 from azure.mgmt.compute import ComputeManagementClient
+
 from poolwright.plugin import (
     OWNER_MARK,
     BootImages,
@@ -25,12 +26,12 @@ from poolwright.plugin import (
     MachineProvider,
     Pool,
     ProviderError,
+    Refused,
     TagChange,
     Transient,
     UserData,
     carries_marks_of,
 )
-
 from poolwright_azure._access import find_access
 from poolwright_azure._arm import WORKERS, Json, as_json, read_all, shared_client
 from poolwright_azure._cluster import (
@@ -140,7 +141,7 @@ class AzureProvider(MachineProvider):
         # With the cluster left out, the group came from the environment and may be the wrong one.
         strays = [vm["id"] for vm in statuses.values() if owner.claim(vm["name"]) == "needs-infra-id"]
         if strays and not machines:
-            raise InputError(
+            raise Refused(
                 f"{strays[0]} belongs to this pool and records an infraID, but the manifests give none; "
                 "add the HostedCluster with -f"
             )

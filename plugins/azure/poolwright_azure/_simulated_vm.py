@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from poolwright.plugin import State
-
 from poolwright_azure._simulated_arm import Json, dig
 from poolwright_azure._simulated_sizes import SimulatedSize
 

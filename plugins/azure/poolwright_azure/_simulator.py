@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from poolwright.plugin import Clock, Pool
 from poolwright.testing import Request, Response, SimulatedMachine
-
 from poolwright_azure._cluster import GROUP_VARIABLE, LOCATION_VARIABLE, SUBSCRIPTION_VARIABLE, Placement
 from poolwright_azure._lookups import MARKETPLACE_PATH
 from poolwright_azure._simulated_arm import (

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from poolwright.plugin import GIB, InvalidRequest, Pool, Size
-
 from poolwright_azure._spec import AzureSpec
 
 # The D family with none but its ordinary features: AMD, local disk, less memory, Arm, premium storage.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from poolwright.plugin import GIB, BootImages, Lookups, PlatformSpec, Pool, Problem, Spec, matching
 from pydantic import AfterValidator, Field
 
+from poolwright.plugin import GIB, BootImages, Lookups, PlatformSpec, Pool, Problem, Spec, matching
 from poolwright_azure._cluster import ClusterSettings, Placement, settings_of
 from poolwright_azure._lookups import AzureLookups, find_image
 

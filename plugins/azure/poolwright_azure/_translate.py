@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from poolwright.plugin import Lookups, MachineIntent
-
 from poolwright_azure._lookups import AzureLookups
 from poolwright_azure._spec import AzureSpec
 

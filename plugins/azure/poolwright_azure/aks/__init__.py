@@ -1,0 +1,1 @@
+"""AKS agent pools, from Cluster API's AzureManagedMachinePool."""
