@@ -1,0 +1,99 @@
+"""The connection to a Supervisor: finding a cluster there, and writing to it without harming another edit."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from kubernetes.client import ApiClient
+from poolwright.plugin import Context, InputError, InvalidRequest, Pool
+from poolwright.plugin.kube import Conflict, KubeClient, api_path
+
+from poolwright_tanzu._cluster import LiveCluster, Patch
+
+KUBECONFIG_VARIABLE = "POOLWRIGHT_TANZU_KUBECONFIG"
+NAMESPACE_VARIABLE = "POOLWRIGHT_TANZU_NAMESPACE"
+
+_GROUP = "run.tanzu.vmware.com"
+_CLUSTER_API = "cluster.x-k8s.io"
+_WRITE_ATTEMPTS = 5
+
+
+def _connect(context: Context) -> KubeClient:
+    session = context.session
+    if isinstance(session, ApiClient) and not context.sandboxed:
+        return context.shared(("tanzu", session), lambda: KubeClient(session.configuration, context))
+    path = os.environ.get(KUBECONFIG_VARIABLE)
+    if context.sandboxed and not path:
+        raise InputError(f"{KUBECONFIG_VARIABLE} is not set; start a new sandbox, which sets it")
+    key = "tanzu", path, os.environ.get("KUBECONFIG")
+    return context.shared(key, lambda: KubeClient.from_file(path, context))
+
+
+class Supervisor:
+    def __init__(self, pool: Pool, context: Context) -> None:
+        self.client = _connect(context)
+        self.namespace = pool.namespace or os.environ.get(NAMESPACE_VARIABLE, "")
+        if not self.namespace:
+            raise InputError(
+                f"the cluster {pool.cluster_name} has no namespace; "
+                f"set metadata.namespace or {NAMESPACE_VARIABLE}"
+            )
+        self._owner = pool.owner
+        self._context = context
+        self._versions = ["v1alpha3", "v1alpha2"]
+
+    def _path(self, version: str) -> str:
+        return api_path(f"{_GROUP}/{version}", "tanzukubernetesclusters", self._owner.cluster, self.namespace)
+
+    def cluster(self) -> LiveCluster | None:
+        """Read the cluster through the newest version that serves it."""
+        # Discovery of the group would mislead: it also lists versions that only other kinds have.
+        for index, version in enumerate(self._versions):
+            if item := self.client.get(self._path(version)):
+                del self._versions[:index]
+                return LiveCluster(self._path(version), item, self._owner)
+        self._served(_GROUP)
+        if self.client.get(self._path("v1alpha1")):
+            raise InvalidRequest(
+                f"{self.client.host} serves clusters as v1alpha1 only, which has no node pools; "
+                "upgrade the Supervisor"
+            )
+        return None
+
+    def cluster_api_version(self) -> str:
+        def choose() -> str:
+            served = self._served(_CLUSTER_API)
+            for version in ("v1beta1", "v1alpha4", "v1alpha3"):
+                if version in served:
+                    return f"{_CLUSTER_API}/{version}"
+            raise InvalidRequest(f"{self.client.host} serves no version of {_CLUSTER_API} up to v1beta1")
+
+        return self._context.shared(("tanzu", self.client, _CLUSTER_API), choose)
+
+    def _served(self, group: str) -> list[str]:
+        if not (found := self.client.get(f"/apis/{group}")):
+            raise InvalidRequest(
+                f"{self.client.host} is not a Supervisor, since it does not serve {group}; "
+                f"switch kubectl's context, or set {KUBECONFIG_VARIABLE}"
+            )
+        return [each["version"] for each in found["versions"]]
+
+    def write(self, seen: LiveCluster, patch_for: Callable[[LiveCluster], Patch]) -> None:
+        """Patch the cluster. After an edit that left this pool alone, rebuild the patch and try again."""
+        edited = Conflict(f"the cluster {self._owner.cluster} was edited meanwhile, so nothing was written")
+        cluster = seen
+        # Sibling pools take turns. Left to race, all but one would lose each round.
+        with self._context.shared(("tanzu", self.client, seen.path), threading.Lock):
+            for attempt in range(1, _WRITE_ATTEMPTS + 1):
+                try:
+                    if patch := patch_for(cluster):
+                        self.client.patch(cluster.path, patch)
+                    return
+                # A server applies a patch before it checks the version, so a stale index can also be a 422.
+                except (Conflict, InvalidRequest):
+                    fresh = self.cluster()
+                    if not fresh or not fresh.agrees_with(seen):
+                        raise edited from None
+                    if fresh.version == cluster.version or attempt == _WRITE_ATTEMPTS:
+                        raise
+                    cluster = fresh
