@@ -19,7 +19,7 @@ from oras.container import Container
 from oras.provider import Registry
 
 from poolwright._bootstrap.release import Release
-from poolwright.plugin import Context, Denied, InputError, Transient
+from poolwright.plugin import Context, Denied, InputError, Transient, is_loopback
 
 _REFERENCES = "release-manifests/image-references"
 _BOOT_IMAGES = "release-manifests/0000_50_installer_coreos-bootimages.yaml"
@@ -66,7 +66,7 @@ class _Repository:
                 plain, reply = False, session.get(f"https://{self._image.registry}/v2/")
             except requests.exceptions.SSLError as error:
                 # As with Docker, only a registry on this machine may go without TLS.
-                local = self._image.registry.partition(":")[0] in ("127.0.0.1", "localhost")
+                local = is_loopback(f"//{self._image.registry}")
                 if not local or "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise
                 plain, reply = True, session.get(f"http://{self._image.registry}/v2/")

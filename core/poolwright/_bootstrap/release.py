@@ -37,7 +37,10 @@ def skew_fault(version: str, control_plane: str) -> str:
     if not ours or not theirs:
         return ""
     if ours > theirs:
-        return f"the pool's release {version} is newer than its control plane's {control_plane}; upgrade the control plane first"
+        return (
+            f"the pool's release {version} is newer than its control plane's {control_plane}; "
+            "upgrade the control plane first"
+        )
     if theirs[0] - ours[0] > _MOST_MINORS_BEHIND:
         return (
             f"the pool's release {version} is more than {_MOST_MINORS_BEHIND} minor versions behind "

@@ -83,28 +83,26 @@ class Releases:
             message = 'is not a pull secret; give JSON of the form {"auths": {...}}'
             raise InvalidManifest([secret.problem(("data", ".dockerconfigjson"), message)]) from None
 
-    def version(self, ask_registry: bool = False) -> str | None:
+    def version(self) -> str | None:
+        """Return the release's version, as far as it is known without a call."""
         image = self._pool.release_image
-        stated = (
-            token.text("release-version") for token in tokens_of(self._pool) if token.text("release") == image
-        )
-        if version := next(filter(None, stated), None):
-            return version
-        if ask_registry and self._stream is None and not self._asked_for_version:
-            self._asked_for_version = True
-            try:
-                self._release(image)
-            except PoolwrightError:
-                return None
-        return self._known[image].version if image in self._known else None
+        if image in self._known:
+            return self._known[image].version
+        tokens = (token for token in tokens_of(self._pool) if token.text("release") == image)
+        return next(filter(None, (token.text("release-version") for token in tokens)), None)
 
-    def skew(self, ask_registry: bool = False) -> str | None:
-        """Return why the control plane does not support the pool's release: "" if it does, None if unknown."""
-        cluster = self._pool.cluster
-        if not cluster or not cluster.version:
-            return None
-        version = self.version(ask_registry)
-        return skew_fault(version, cluster.version) if version else None
+    def learn_version(self) -> None:
+        """Ask the registry, once. Where that fails, the version stays unknown."""
+        if not self._asked_for_version and self._stream is None and not self.version():
+            with suppress(PoolwrightError):
+                self._release(self._pool.release_image)
+        self._asked_for_version = True
+
+    def skew(self) -> str | None:
+        """Return why the control plane does not support the release: "" if it does, None if unknown."""
+        control_plane = self._pool.cluster.version if self._pool.cluster else None
+        version = self.version() if control_plane else None
+        return skew_fault(version, control_plane) if version and control_plane else None
 
     def daemon_image(self) -> str:
         image = self._pool.cluster.release_image if self._pool.cluster else None

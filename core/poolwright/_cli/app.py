@@ -15,7 +15,7 @@ from poolwright._cli.output import Printer
 from poolwright._cli.selection import select
 from poolwright._reconcile.driver import Task
 from poolwright._reconcile.run import Options
-from poolwright._registry import Registry
+from poolwright._registry import Registry, resolve
 from poolwright.plugin import PoolwrightError
 
 Arguments = ParamSpec("Arguments")
@@ -224,9 +224,49 @@ def platforms(output: o.Output = o.Format.text) -> int:
 
 
 @command
-def schema() -> int:
+def schema(
+    crd: Annotated[
+        bool, typer.Option("--crd", help="Print the operator's CustomResourceDefinitions instead.")
+    ] = False,
+) -> int:
     """Print a JSON Schema of the manifests, for editors."""
     from poolwright._manifests.schema import manifest_schema
+    from poolwright._operator.crd import crd_text
 
-    print(json.dumps(manifest_schema(Registry()), indent=2))
+    found = manifest_schema(Registry())
+    print(crd_text(found) if crd else json.dumps(found, indent=2))
+    return Exit.DONE
+
+
+@command
+def operator(
+    namespace: Annotated[
+        list[str] | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Watch only these namespaces."),
+    ] = None,
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where the replicas keep their Leases: the same for all of them."),
+    ] = None,
+    listen: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="For /healthz, /readyz and /metrics. Port 0 takes a free one."
+        ),
+    ] = "127.0.0.1:0",
+    interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="How often to look at a converged pool.")
+    ] = "30s",
+    user_data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="User data for pools that have none among their Secrets."),
+    ] = None,
+    boot_images: o.BootImages = None,
+    approve_csrs: o.ApproveCsrs = False,
+    no_drain: o.NoDrain = False,
+    settle: o.Settle = None,
+) -> int:
+    """Keep the NodePools labelled poolwright/managed=true converged, on the cluster that kubectl would use."""
+    serve = resolve("poolwright._operator.main:serve", "the operator", "poolwright[operator]")
+    serve(_run_options(locals()), namespace or [], lease_namespace, listen, interval)
     return Exit.DONE

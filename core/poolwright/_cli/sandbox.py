@@ -7,13 +7,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import yaml
 
 from poolwright._cli.output import Printer
 from poolwright._reconcile.run import SANDBOX_VARIABLE
 from poolwright._registry import Registry, resolve
-from poolwright.plugin import InputError, PluginError, Pool
+from poolwright.plugin import InputError, PluginError, Pool, is_loopback
 from poolwright.testing import Simulator
 from poolwright.testing._supplies import USER_DATA, boot_images
 
@@ -33,27 +35,27 @@ def run_in_sandbox(pools: Sequence[Pool], command: Sequence[str]) -> int:
 
 
 def _start(pools: Sequence[Pool], stack: ExitStack) -> dict[str, Simulator]:
+    """Return simulators by platform. Platforms that name the same one share it."""
+    started: dict[object, Simulator] = {}
     simulators: dict[str, Simulator] = {}
     for name, platform in sorted(Registry().platforms.items()):
-        own = [pool for pool in pools if pool.platform == name]
-        if platform.simulator is None:
+        own, reference = [pool for pool in pools if pool.platform == name], platform.simulator
+        if reference is None:
             continue
-        needs = f"poolwright[sandbox] and {platform.requirement}".removesuffix(" and ")
         try:
-            simulator = stack.enter_context(resolve(platform.simulator, f"the {name} simulator", needs)())
+            if reference not in started:
+                started[reference] = stack.enter_context(resolve(reference, "it")())
         except Exception as error:
             # The commands inside refuse a platform that has no simulator, so only a needed one matters.
             if not own:
                 continue
-            raise (
-                error
-                if isinstance(error, PluginError)
-                else PluginError(f"cannot start the {name} simulator: {error}; install {needs}")
+            needs = " and ".join(filter(None, ["poolwright[sandbox]", platform.requirement]))
+            raise PluginError(
+                f"cannot start the {name} simulator: {error.__cause__ or error}; install {needs}"
             ) from None
-        with simulator.lock:
-            for pool in own:
-                simulator.stock(pool)
-        simulators[name] = simulator
+        simulators[name] = started[reference]
+        for pool in own:
+            simulators[name].stock(pool)
     return simulators
 
 
@@ -72,7 +74,7 @@ def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str,
     variables: dict[str, str | None] = {
         **os.environ,
         SANDBOX_VARIABLE: str(supplies),
-        "KUBECONFIG": str(folder / "no-kubeconfig"),
+        "KUBECONFIG": _loopback_kubeconfig() or str(folder / "no-kubeconfig"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
@@ -80,6 +82,16 @@ def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str,
     for simulator in simulators.values():
         variables |= simulator.environment()
     return {name: value for name, value in variables.items() if value is not None}
+
+
+def _loopback_kubeconfig() -> str | None:
+    """Keep the user's kubeconfig only if it names nothing but a test cluster on this machine."""
+    path = os.environ.get("KUBECONFIG", "")
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+        clusters = yaml.safe_load(Path(path).read_bytes())["clusters"]
+        if all(is_loopback(each["cluster"]["server"]) for each in clusters):
+            return path
+    return None
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:

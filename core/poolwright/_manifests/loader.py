@@ -25,8 +25,12 @@ class Loaded(NamedTuple):
 
 
 def load_pools(sources: Sequence[Source], exclude: Sequence[str], registry: Registry) -> Loaded:
-    faults, skipped = Faults(), list[str]()
-    found = read_sources(sources, exclude, faults)
+    faults = Faults()
+    return pools_among(read_sources(sources, exclude, faults), registry, faults)
+
+
+def pools_among(found: Sequence[Document], registry: Registry, faults: Faults) -> Loaded:
+    skipped: list[str] = []
     documents = Documents(found)
     pools = [
         _checked(pool, faults)

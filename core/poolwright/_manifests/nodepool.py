@@ -231,7 +231,7 @@ def _config(document: Document, documents: Documents, field: str, missing: list[
                 digests.append(digest([each for each in parse(content, "") if each is not None], 16))
             except InvalidManifest as error:
                 fault = error.problems[0]
-                message = f"does not parse, at line {fault.line} of its text: {fault.field} {fault.message}"
+                message = f"has a fault on line {fault.line}: {fault.field} {fault.message}"
                 raise InvalidManifest(
                     [Problem(config_map.file, config_map.line(("data", key)), f"data.{key}", message)]
                 ) from None

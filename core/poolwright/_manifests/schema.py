@@ -13,7 +13,7 @@ from poolwright.plugin import PluginError
 
 def manifest_schema(registry: Registry) -> dict[str, Any]:
     blocks = _models({name: each.spec for name, each in registry.platforms.items() if each.type})
-    kinds = {
+    kinds: dict[tuple[str, str], type[BaseModel]] = {
         (GROUP, "NodePool"): NodePool,
         **_models({key: each.model for key, each in registry.kinds.items()}),
     }

@@ -2,21 +2,28 @@
 
 import os
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from poolwright._nodes.node import Node, Patch
-from poolwright.plugin import Context, ProviderError, Refused
+from poolwright.plugin import Context, ProviderError, Refused, is_loopback
 from poolwright.plugin.kube import Conflict, KubeClient, NotFound, api_path
 
 _ATTEMPTS = 4
 
 
+def keep_to_sandbox(client: KubeClient, context: Context) -> KubeClient:
+    if context.sandboxed and not is_loopback(client.host):
+        raise Refused(f"the sandbox reaches loopback only, and the kubeconfig names {client.host}")
+    return client
+
+
 class Guest:
-    def __init__(self, kubeconfig: str | os.PathLike[str], context: Context) -> None:
+    def __init__(self, client: KubeClient, context: Context) -> None:
         self.context = context
-        self.client = KubeClient.from_file(kubeconfig, context)
-        if context.sandboxed and urlsplit(self.client.host).hostname not in ("127.0.0.1", "::1", "localhost"):
-            raise Refused(f"the sandbox reaches loopback only, and --kubeconfig names {self.client.host}")
+        self.client = keep_to_sandbox(client, context)
+
+    @classmethod
+    def from_file(cls, kubeconfig: str | os.PathLike[str], context: Context) -> "Guest":
+        return cls(KubeClient.from_file(kubeconfig, context), context)
 
     def nodes(self) -> list[Node]:
         try:

@@ -1,0 +1,1 @@
+"""Runs the pass continuously for NodePools on a Kubernetes cluster."""

@@ -68,7 +68,8 @@ class Explainer:
 
     def reasons(self, decision: Decision, changes: Sequence[TagChange]) -> Iterator[str]:
         if decision.missing:
-            yield f"create {counted(decision.missing)}: the pool has {decision.desired - decision.missing} of {decision.desired}"
+            present = decision.desired - decision.missing
+            yield f"create {counted(decision.missing)}: the pool has {present} of {decision.desired}"
         verbs = {
             Fate.OUTDATED: "replace",
             Fate.BROKEN: "replace",
@@ -82,7 +83,7 @@ class Explainer:
         for what, number in Counter(map(describe_tags, changes)).items():
             yield f"update {counted(number)}: {what}"
         if decision.replacing and self._goal.bounds:
-            yield "with autoScaling, each new machine is created before the old one is deleted, whatever maxUnavailable allows"
+            yield "with autoScaling, each new machine is created before its old one is deleted"
         behind = (seen.machine for seen in decision.keep if not self._goal.is_current(seen.name))
         for why, number in Counter(map(self._outdated, behind)).items():
             yield f"keep {counted(number)} though {why}: {self._goal.rollout.strategy} replaces none"

@@ -42,9 +42,12 @@ def assess(
     for index, (machine, name) in enumerate(machines):
         node = nodes.get(machine.id) if nodes else None
         draining = bool(node and node.draining)
-        ready = machine.state is State.RUNNING and (
-            nodes is None or bool(node and node.ready and not draining)
-        )
+        if nodes is None:
+            ready = machine.state is State.RUNNING
+        else:
+            # A lagging listing can still call a machine pending when its Node already serves.
+            up = machine.state in (State.RUNNING, State.PENDING)
+            ready = up and bool(node and node.ready) and not draining
         broken = ""
         if not ready and machine.state is not State.DELETING:
             age = (now - machine.created).total_seconds()
@@ -96,5 +99,6 @@ def _fault(
     if machine.state is State.STOPPED and not has_guest:
         return "it is stopped"
     if may_drop and 0 < limits.join_timeout <= age:
-        return f"it {'has no Node' if has_guest else 'is not running'} after {limits.join_timeout / 60:g} minutes"
+        symptom = "has no Node" if has_guest else "is not running"
+        return f"it {symptom} after {limits.join_timeout / 60:g} minutes"
     return ""

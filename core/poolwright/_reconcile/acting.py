@@ -221,7 +221,7 @@ class Pass:
             return Step.ACTED
         if self._waiting:
             return Step.WAITING
-        if not driver.result.converged:
+        if not self._survey.converged:
             return self._unfinished()
         # An empty listing is no proof to `destroy`: a killed run's machines may still be on their way.
         visible_at = max(

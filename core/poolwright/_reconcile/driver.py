@@ -70,7 +70,7 @@ class Driver(ABC):
         self.resume_at = float("-inf")
         """The next pass should not start before this."""
         self.fresh = False
-        self.result = Result(name=pool.name, platform=pool.platform, converged=False)
+        self._looked = self._unfinished = False
         self._said: set[tuple[str, str | None, str]] = set()
         self._check_task()
 
@@ -98,7 +98,8 @@ class Driver(ABC):
     def _act(self) -> Step: ...
 
     @abstractmethod
-    def _result(self) -> Result: ...
+    def _result(self) -> Result:
+        """Describe what the last look saw. Makes no call."""
 
     @property
     def paused(self) -> bool:
@@ -115,8 +116,8 @@ class Driver(ABC):
             elif not self.task.report_only:
                 self._review(plan)
             self.plan = dataclasses.replace(plan, refusals=(*self.vetoes, *plan.refusals))
-            self._report()
-        self.fresh = True
+        self.fresh = self._looked = True
+        self._unfinished = False
         return self.plan
 
     def hold_to_plan(self) -> None:
@@ -144,12 +145,16 @@ class Driver(ABC):
             verdicts = self.run.hooks.poolwright_check_plan(pool=self.pool, plan=plan)
             self.vetoes += (f"a policy vetoes the plan: {verdict}" for verdict in verdicts if verdict)
 
-    def _report(self) -> None:
-        result = self._result()
-        self.result = dataclasses.replace(
+    @property
+    def result(self) -> Result:
+        """The pool as the last look saw it, with the errors of the last pass."""
+        blank = Result(name=self.pool.name, platform=self.pool.platform, converged=False)
+        result = self._result() if self._looked else blank
+        return dataclasses.replace(
             result,
+            converged=result.converged and not self._unfinished,
             errors=tuple(dict.fromkeys(map(self.context._redact, (*self.errors, *result.errors)))),
-            warnings=tuple(dict.fromkeys((*self.plan.warnings, *result.warnings))),
+            warnings=self.plan.warnings,
             paused=self.plan.paused,
         )
 
@@ -164,11 +169,9 @@ class Driver(ABC):
         for warning in self.plan.warnings:
             self.say("warning", warning)
         with self.contained():
-            self.errors = []
+            self.errors, self._unfinished = [], True
             step = self._act()
-            self._report()
-        if step is not Step.DONE:
-            self.result = dataclasses.replace(self.result, converged=False)
+        self._unfinished = step is not Step.DONE
         return step
 
     def reconcile(self) -> Step:
@@ -188,8 +191,7 @@ class Driver(ABC):
                 if not self.context._remaining():
                     break
                 step = Step.WAITING
-                self.errors = [self.failed(error)]
-                self.result = dataclasses.replace(self.result, converged=False, errors=tuple(self.errors))
+                self.errors, self._unfinished = [self.failed(error)], True
             if step in (Step.DONE, Step.STUCK):
                 return self.result
             pause = (
@@ -198,19 +200,15 @@ class Driver(ABC):
                 else min(pause * 2, max(self.poll_interval, 5 * bool(self.errors)))
             )
             self.context.sleep(max(pause * (step is Step.WAITING), self.resume_at - self.clock.monotonic()))
-        return self.out_of_time()
+        return self._out_of_time()
 
-    def out_of_time(self) -> Result:
-        waiting = [
-            f"{each.name}: {each.message or each.state}"
-            for each in self.result.machines
-            if not each.ready or each.message
-        ]
-        cause = f", waiting for {'; '.join(waiting[:3])}" if waiting else ""
+    def _out_of_time(self) -> Result:
+        result = self.result
+        held = [each for each in result.machines if each.message or not each.ready]
+        waiting = "; ".join(f"{each.name}: {each.message or each.state}" for each in held[:3])
+        cause = f", waiting for {waiting}" if waiting else ""
         message = f"timed out after {self.run.timeout:g}s{cause}; run it again to carry on"
-        return dataclasses.replace(
-            self.result, converged=False, timed_out=True, errors=(*self.result.errors, message)
-        )
+        return dataclasses.replace(result, converged=False, timed_out=True, errors=(*result.errors, message))
 
     def read(self, call: Callable[[], Value]) -> Value:
         """Try a read a few times, so that one throttled call does not fail a plan."""
@@ -265,4 +263,7 @@ def crashed(run: Run, error: BaseException) -> PluginError:
 
 
 def over_limit(deletes: int, limit: int) -> str:
-    return f"{counted(deletes)} would be deleted or replaced, over the limit of {limit}; raise --max-deletes to allow it"
+    return (
+        f"{counted(deletes)} would be deleted or replaced, over the limit of {limit}; "
+        "raise --max-deletes to allow it"
+    )

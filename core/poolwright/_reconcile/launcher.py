@@ -25,18 +25,14 @@ class Launcher:
 
     def check_release(self) -> list[str]:
         """Raise Refused for a release that the control plane does not support, and return warnings."""
-        if fault := self.releases.skew(ask_registry=True):
-            raise Refused(fault)
         cluster = self._pool.cluster
-        if (
-            fault is None
-            and cluster
-            and cluster.version
-            and cluster.release_image != self._pool.release_image
-        ):
-            return [
-                f"the release's version is unknown, so it was not checked against the control plane's {cluster.version}"
-            ]
+        if not cluster or not cluster.version:
+            return []
+        self.releases.learn_version()
+        if fault := self.releases.skew():
+            raise Refused(fault)
+        if fault is None and cluster.release_image != self._pool.release_image:
+            return [f"the release's version is unknown, so it is not checked against {cluster.version}"]
         return []
 
     def prepare(self) -> Lookups:

@@ -73,6 +73,10 @@ class MachineDriver(Driver):
             if seen.draining and seen.machine.id in waiting
         }
         decision = survey.decision
+        if survey.nodes and not self.task.destroy:
+            self.launcher.releases.learn_version()
+            if self.task.report_only:
+                survey.waiting = self.read(survey.nodes.drain_blockers)
         if self.goal.replicas is None and not self.goal.bounds and decision.doomed:
             self.vetoes.append(
                 "the pool has machines but neither replicas nor autoScaling; to remove them set replicas: 0"
@@ -211,7 +215,8 @@ class MachineDriver(Driver):
             and not self._changed().isdisjoint(IGNITION_FIELDS)
         ):
             warnings.append(
-                "the release or config differs from what machines booted; pass --kubeconfig to upgrade them in place"
+                "the release or config differs from what machines booted; "
+                "pass --kubeconfig to upgrade them in place"
             )
 
     def _user_data_fault(self) -> list[str]:
@@ -245,8 +250,6 @@ class MachineDriver(Driver):
 
     def _result(self) -> Result:
         survey, nodes = self.survey, self.survey.nodes
-        if self.task.report_only and nodes:
-            survey.waiting |= self.read(nodes.drain_blockers)
         machines = tuple(
             MachineStatus(
                 name=seen.machine.name,
@@ -264,16 +267,14 @@ class MachineDriver(Driver):
             )
         )
         changed = self._changed()
-        pending = survey.tag_changes or survey.leftovers or (nodes and any(nodes.actions()))
         settled_version = machines and changed.isdisjoint((IGNITION_FIELDS[0], "the revision"))
-        ask_registry = bool(nodes) and not self.task.destroy
         return Result(
             name=self.pool.name,
             platform=self.pool.platform,
-            converged=survey.decision.converged and not pending,
+            converged=survey.converged,
             desired=survey.decision.desired,
             ready=sum(each.ready for each in machines),
-            version=self.launcher.releases.version(ask_registry) if settled_version else None,
+            version=self.launcher.releases.version() if settled_version else None,
             machines=machines,
             conditions=tuple(
                 dataclasses.replace(each, message=self.context._redact(each.message))

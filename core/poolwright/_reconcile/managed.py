@@ -103,8 +103,9 @@ class ManagedDriver(Driver):
 
     def _act(self) -> Step:
         state, backoff, now = self._state, self._backoff, self.clock.monotonic()
-        self.progress(self.result.ready, self.result.desired)
-        if self.result.converged:
+        seen = self._result()
+        self.progress(seen.ready, seen.desired)
+        if seen.converged:
             return Step.DONE
         if state.failure and self._writes and not state.busy:
             self.errors.append(state.failure)

@@ -150,8 +150,9 @@ class NodeWork:
         token = matching_token(self._pool)
         if not token or not token.text("payload"):
             raise Refused(
-                f"an InPlace upgrade needs the rendered payload; add with -f the Secret token-{self._pool.name}-<hash> "
-                "for this release and config, once the ignition server has written its key payload"
+                "an InPlace upgrade needs the rendered payload; add with -f the Secret "
+                f"token-{self._pool.name}-<hash> for this release and config, "
+                "once the ignition server has written its key payload"
             )
         for machine in self.behind:
             node = self.node_of[machine.id]

@@ -104,7 +104,7 @@ class Run:
         self.user_data = read_user_data(options.user_data)
         self.default_user_data: bytes | None = None
         self.stream = _read_stream(options.boot_images)
-        self._listener = listener
+        self.listener = listener
         self._sandboxed_platforms: list[str] | None = None
         if stock := os.environ.get(SANDBOX_VARIABLE):
             supplies = json.loads(read_file(stock, SANDBOX_VARIABLE))
@@ -118,6 +118,8 @@ class Run:
             clock=clock,
             timeout=self.timeout,
         )
+        if self.user_data:
+            self.context.conceal(self.user_data.decode(errors="replace").strip())
 
     def provider_class(self, pool: Pool) -> Any:
         platform = self.registry.platform(pool.platform)
@@ -133,13 +135,15 @@ class Run:
     def guest(self) -> "Guest | None":
         if not self.options.kubeconfig:
             return None
-        make = resolve("poolwright._nodes.guest:Guest", "the Kubernetes client", "poolwright[nodes]")
+        make = resolve(
+            "poolwright._nodes.guest:Guest.from_file", "the Kubernetes client", "poolwright[nodes]"
+        )
         guest: Guest = make(self.options.kubeconfig, self.context)
         return guest
 
     def emit(self, event: Event) -> None:
-        if self._listener:
-            self._listener(event)
+        if self.listener:
+            self.listener(event)
         # One at a time, so that a listener's bug costs neither the run nor another listener.
         for implementation in self.hooks.poolwright_event.get_hookimpls():
             with suppress(Exception):

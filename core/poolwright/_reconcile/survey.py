@@ -31,6 +31,11 @@ class Survey:
     def launching(self) -> bool:
         return bool(self.decision.missing or self.decision.replacing)
 
+    @property
+    def converged(self) -> bool:
+        pending = self.tag_changes or self.leftovers or (self.nodes and any(self.nodes.actions()))
+        return self.decision.converged and not pending
+
     def message(self, seen: Seen) -> str:
         machine = seen.machine
         if said := self.waiting.get(machine.id) or seen.broken:
@@ -53,14 +58,16 @@ def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
         seen.add((machine.name, machine.id))
         claim = owner.claim(machine.name, tags.get(INFRA_ID_MARK), tags.get(NAMESPACE_MARK))
         if claim == "needs-infra-id":
+            recorded = tags.get(INFRA_ID_MARK, "of its cluster")
             raise Refused(
-                f"the machine {machine.name} records the infraID {tags.get(INFRA_ID_MARK, 'of its cluster')}, and the "
-                f"manifests give none; add the HostedCluster {pool.cluster_name} with -f"
+                f"the machine {machine.name} records the infraID {recorded}, and the manifests give none; "
+                f"add the HostedCluster {pool.cluster_name} with -f"
             )
         if claim == "other-namespace":
+            recorded = tags.get(NAMESPACE_MARK, "of its pool")
             raise Refused(
-                f"the machine {machine.name} records the namespace {tags.get(NAMESPACE_MARK, 'of its pool')}, and the "
-                f"manifest has {pool.namespace}; restore metadata.namespace, or give each cluster its own infraID"
+                f"the machine {machine.name} records the namespace {recorded}, and the manifest has "
+                f"{pool.namespace}; restore metadata.namespace, or give each cluster its own infraID"
             )
         if claim == "ours":
             yield machine

@@ -1,6 +1,6 @@
 """All that a plugin imports. docs/plugins.md is the guide."""
 
-from poolwright.plugin._context import Clock, Context, Pacer
+from poolwright.plugin._context import Clock, Context, Pacer, is_loopback
 from poolwright.plugin._documents import Document, Documents
 from poolwright.plugin._errors import (
     Denied,
@@ -120,6 +120,7 @@ __all__ = [
     "digest",
     "format_bytes",
     "hookimpl",
+    "is_loopback",
     "matching",
     "recorded_tags",
     "written_fields",

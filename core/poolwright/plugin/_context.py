@@ -4,12 +4,22 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, datetime
+from ipaddress import ip_address
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from poolwright.plugin._errors import ProviderError, Throttled
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 class Clock:
@@ -46,6 +56,7 @@ class Context:
         self.clock = clock or Clock()
         self._deadline = self.clock.monotonic() + timeout
         self._stopped = threading.Event()
+        self._entitled: Callable[[], bool] = lambda: True
         self._lock = threading.Lock()
         self._locks: dict[Hashable, threading.Lock] = {}
         self._shared: dict[Hashable, Any] = {}
@@ -58,7 +69,9 @@ class Context:
         self._stopped.set()
 
     def _remaining(self) -> float:
-        return 0 if self._stopped.is_set() else max(0, self._deadline - self.clock.monotonic())
+        if self._stopped.is_set() or not self._entitled():
+            return 0
+        return max(0, self._deadline - self.clock.monotonic())
 
     def timeout(self, most: float = 30) -> float:
         """Return how long the next call may take. Ask before every call: it raises once the run is over."""

@@ -1,0 +1,257 @@
+"""One turn for one NodePool: read it, make a pass, write what came of it."""
+
+import copy
+import dataclasses
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from poolwright._manifests.faults import Faults
+from poolwright._manifests.loader import pools_among
+from poolwright._nodes.guest import Guest
+from poolwright._operator.inputs import API_VERSION, Inputs, Neighbours, to_document
+from poolwright._operator.record import FINALIZER, HYPERSHIFT_FINALIZER, ORIGIN, Record, is_labelled
+from poolwright._operator.telemetry import Metrics
+from poolwright._reconcile import driver_for
+from poolwright._reconcile.driver import Driver, Step, Task
+from poolwright._reconcile.run import Run
+from poolwright.plugin import (
+    Condition,
+    Event,
+    InputError,
+    Pool,
+    PoolwrightError,
+    Refused,
+    Result,
+    Transient,
+    digest,
+)
+from poolwright.plugin.kube import Conflict, KubeClient, NotFound, Object, api_path
+
+log = logging.getLogger("poolwright")
+
+_KUBECONFIG_SECRET = "poolwright/kubeconfig-secret"
+_NO_DRAIN = "poolwright/no-drain"
+_FIRST_PAUSE = 0.25
+# A stuck pool's next try may launch machines that fail, so it comes less often than a look.
+_STUCK_INTERVALS = 5
+_EVENT_REASONS = {
+    "create": "Created",
+    "delete": "Deleting",
+    "update": "Updated",
+    "node": "Node",
+    "wait": "Waiting",
+    "warning": "Warning",
+}
+
+
+@dataclass(frozen=True)
+class Services:
+    client: KubeClient
+    inputs: Inputs
+    metrics: Metrics
+    current_run: Callable[[], Run]
+    interval: float
+    approve_csrs: bool
+
+
+class _Held(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def _verdict(reason: str, message: str = "") -> Condition:
+    return Condition("Converged", "True" if reason == "Converged" else "False", reason, message)
+
+
+class Tender:
+    def __init__(self, key: str, services: Services) -> None:
+        self._key, self._services = key, services
+        self._namespace, self._name = key.split("/")
+        self._driver: Driver | None = None
+        self._fingerprint = self._own_fingerprint = ""
+        self._changed_at = self._pause = 0.0
+        self._heard: list[Event] = []
+        self._warned: set[str] = set()
+
+    def turn(self) -> float:
+        """Return the seconds until the next turn."""
+        services = self._services
+        try:
+            item = services.client.get(api_path(API_VERSION, "nodepools", self._name, self._namespace))
+            return self._tend(Record(services.client, item)) if item else services.interval
+        except (Conflict, NotFound):
+            return _FIRST_PAUSE
+        except PoolwrightError as error:
+            log.warning("cannot read or write the NodePool: %s", error, extra={"pool": self._key})
+            return self._next_pause(services.interval)
+
+    def _next_pause(self, most: float) -> float:
+        self._pause = min(max(self._pause * 2, _FIRST_PAUSE), most)
+        return self._pause
+
+    def _tend(self, record: Record) -> float:
+        interval = self._services.interval
+        if not is_labelled(record.item) or (record.deleting and FINALIZER not in record.finalizers):
+            if FINALIZER in record.finalizers:
+                self._conclude(
+                    record, _verdict("Released", "the label is gone, so the machines are left as they are")
+                )
+                record.release()
+            return interval
+        try:
+            driver = self._prepare(record)
+            with self._services.metrics.seconds.time():
+                step = driver.one_pass()
+        except Conflict:
+            raise
+        except (_Held, PoolwrightError) as error:
+            seen = self._driver.result if self._driver and self._driver.plan.refusals else None
+            self._conclude(record, _verdict(_reason_for(error), str(error)), seen, warning=True)
+            if isinstance(error, Transient):
+                return max(error.retry_after or 0, self._next_pause(interval))
+            self._driver = None
+            return interval
+
+        result = driver.result
+        if step is Step.DONE and record.deleting:
+            self._conclude(record, _verdict("Destroyed"), result)
+            record.release()
+        elif step is Step.DONE:
+            self._conclude(record, _verdict("Paused" if result.paused else "Converged"), result)
+        else:
+            reason = "Stalled" if step is Step.STUCK else "Destroying" if record.deleting else "Progressing"
+            message = "; ".join(result.errors or driver.plan.reasons)
+            self._conclude(record, _verdict(reason, message), result, warning=step is Step.STUCK)
+        if step in (Step.DONE, Step.STUCK):
+            self._driver, self._pause = None, 0
+            return interval * (_STUCK_INTERVALS if step is Step.STUCK else 1)
+        self._pause = 0 if step is Step.ACTED else self._pause
+        return max(self._next_pause(max(driver.poll_interval, 2)), driver.resume_at - time.monotonic())
+
+    def _prepare(self, record: Record) -> Driver:
+        if HYPERSHIFT_FINALIZER in record.finalizers:
+            raise _Held(
+                "ManagedByHyperShift",
+                f"the pool has the finalizer {HYPERSHIFT_FINALIZER}, so Poolwright leaves it alone",
+            )
+        own = digest([record.metadata["uid"], record.item["spec"], record.deleting, _settings(record)], 32)
+        if own != self._own_fingerprint:
+            # The pool and what it names are often applied together.
+            self._own_fingerprint, self._changed_at = own, time.monotonic()
+        neighbours = self._services.inputs.of(self._namespace, self._changed_at)
+        if not self._driver or self._fingerprint != own + neighbours.fingerprint:
+            self._driver = None
+            pool, cluster = self._load(record, neighbours)
+            driver = driver_for(self._run_for(record, pool), pool, Task(destroy=record.deleting))
+            if not record.deleting:
+                record.claim(cluster)
+            self._driver, self._fingerprint = driver, own + neighbours.fingerprint
+        elif not record.deleting:
+            record.claim(neighbours.cluster(self._driver.pool.cluster_name))
+        return self._driver
+
+    def _load(self, record: Record, neighbours: Neighbours) -> tuple[Pool, Object | None]:
+        name = record.item["spec"].get("clusterName", "")
+        cluster, documents = neighbours.cluster(name), neighbours.documents
+        if changes := record.changed_immutables(cluster):
+            raise _Held(
+                "ImmutableFieldChanged", f"{'; '.join(changes)}; change it back, and make a new pool instead"
+            )
+        if not cluster and (recorded := record.origin.get("cluster")):
+            if not record.deleting:
+                raise _Held("NotFound", f"the pool's cluster {name} is gone; restore it, or delete the pool")
+            # `kubectl delete -f` takes the cluster first, and the machines must still be found.
+            metadata = {"name": name, "namespace": self._namespace}
+            stand_in = {
+                "apiVersion": API_VERSION,
+                "kind": "HostedCluster",
+                "metadata": metadata,
+                "spec": recorded,
+            }
+            documents = [*documents, *to_document(stand_in)]
+        registry = self._services.current_run().registry
+        (pool,) = pools_among([*documents, *to_document(record.item)], registry, Faults()).pools
+        return pool, cluster
+
+    def _run_for(self, record: Record, pool: Pool) -> Run:
+        run = copy.copy(self._services.current_run())
+        cluster = pool.cluster.document if pool.cluster else None
+        published = cluster and (
+            cluster.text("status.kubeconfig.name") or cluster.text("status.kubeConfig.name")
+        )
+        name = record.annotation(_KUBECONFIG_SECRET) or published
+        content = pool.documents.secret(str(name), self._namespace, "kubeconfig") if name else None
+        if name and not content and not record.deleting:
+            raise _Held(
+                "NotFound", f"the guest cluster's Secret {name} is absent or has no key kubeconfig; add it"
+            )
+        if content:
+            run.guest = run.context.shared(
+                ("guest", content),
+                lambda: Guest(
+                    KubeClient.from_secret(content, f"the Secret {name}", run.context), run.context
+                ),
+            )
+        no_drain = run.options.no_drain or record.annotation(_NO_DRAIN) == "true"
+        run.options = dataclasses.replace(
+            run.options, no_drain=no_drain, approve_csrs=self._services.approve_csrs
+        )
+        run.listener = self._hear
+        return run
+
+    def _hear(self, event: Event) -> None:
+        if event.kind == "progress" or event.message in self._warned:
+            return
+        self._warned |= {event.message} if event.kind == "warning" else set()
+        self._heard.append(event)
+        self._services.metrics.events.labels(event.kind).inc()
+        level = logging.WARNING if event.kind in ("warning", "error") else logging.INFO
+        log.log(
+            level,
+            "%s",
+            event.message,
+            extra={"pool": self._key, "kind": event.kind, "machine": event.machine},
+        )
+
+    def _conclude(
+        self, record: Record, verdict: Condition, result: Result | None = None, warning: bool = False
+    ) -> None:
+        self._services.metrics.passes.labels(verdict.reason).inc()
+        blank = Result(name=self._name, platform="", converged=False)
+        self._services.metrics.record(self._namespace, result or blank)
+        lines: dict[str, list[str]] = defaultdict(list)
+        for event in self._heard:
+            lines[event.kind].append(f"{event.machine}: {event.message}" if event.machine else event.message)
+        self._heard.clear()
+        for kind, said in lines.items():
+            record.event(_EVENT_REASONS.get(kind, "Failed"), "; ".join(said), kind in ("warning", "error"))
+        if record.report(verdict, result) and verdict.reason not in ("Progressing", "Destroying"):
+            message = verdict.message or verdict.reason.lower()
+            record.event(verdict.reason, message, warning)
+            log.log(
+                logging.WARNING if warning else logging.INFO,
+                "%s",
+                message,
+                extra={"pool": self._key, "kind": verdict.reason},
+            )
+
+
+def _settings(record: Record) -> dict[str, str]:
+    annotations: dict[str, str] = record.metadata.get("annotations", {})
+    return {key: value for key, value in annotations.items() if key != ORIGIN}
+
+
+def _reason_for(error: Exception) -> str:
+    if isinstance(error, _Held):
+        return error.reason
+    return (
+        "ValidationFailed"
+        if isinstance(error, InputError)
+        else "Refused"
+        if isinstance(error, Refused)
+        else "Failed"
+    )

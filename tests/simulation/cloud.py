@@ -1,0 +1,282 @@
+"""An in-memory platform and guest cluster, for driving the real reconciler thousands of times a minute."""
+
+import copy
+from dataclasses import dataclass, field
+from datetime import datetime
+from math import inf
+
+from poolwright._nodes.guest import Guest
+from poolwright._nodes.node import timestamp
+from poolwright.plugin import (
+    InvalidRequest,
+    Machine,
+    MachineProvider,
+    OutOfCapacity,
+    Platform,
+    PlatformSpec,
+    ProviderError,
+    State,
+    hookimpl,
+)
+from poolwright.plugin.kube import Conflict, EvictionBlocked, NotFound
+from poolwright.testing._kube import merge_patch
+
+
+class MemorySpec(PlatformSpec):
+    flavor: str = "small"
+    team: str = ""
+    scales_from_zero = True
+
+    def revision_fields(self, pool):
+        return {"flavor": self.flavor}
+
+    def tags(self, pool):
+        return {"team": self.team} if self.team else {}
+
+
+@dataclass
+class Instance:
+    name: str
+    id: str
+    flavor: str
+    tags: dict
+    created: datetime
+    born: float
+    up: float = inf
+    failed: float = inf
+    stopped: float = inf
+    deleting: float = inf
+    gone: float = inf
+    old_tags: list = field(default_factory=list)
+
+    def state(self, at):
+        for since, state in (
+            (self.deleting, State.DELETING),
+            (self.failed, State.FAILED),
+            (self.stopped, State.STOPPED),
+            (self.up, State.RUNNING),
+        ):
+            if at >= since:
+                return state
+        return State.PENDING
+
+    def seen(self, at):
+        tags = next((tags for until, tags in self.old_tags if at < until), self.tags)
+        return Machine(
+            self.name, self.id, self.state(at), self.created, tags, "simulated", f"memory://{self.id}"
+        )
+
+
+class Cloud:
+    """The flavors `invalid`, `dies`, `fails` and `hangs` never give a running machine."""
+
+    def __init__(self, clock, lag=0, boot_time=0, delete_time=0, unique_names=True):
+        self.clock, self.lag, self.boot_time, self.delete_time = clock, lag, boot_time, delete_time
+        self.unique_names = unique_names
+        self.capacity = inf
+        self.instances = []
+        self.secrets = set()
+        self.made = 0
+
+    def existing(self, at=None):
+        at = self.clock.monotonic() if at is None else at
+        return [each for each in self.instances if each.born <= at < each.gone]
+
+    def listing(self):
+        at = self.clock.monotonic() - self.lag
+        self.instances = [each for each in self.instances if at < each.gone]
+        return [each.seen(at) for each in self.existing(at)]
+
+    def create(self, name, flavor, tags):
+        now = self.clock.monotonic()
+        known = self.existing() if self.unique_names else self.existing(now - self.lag)
+        if first := next((each for each in known if each.name == name and now < each.gone), None):
+            return first
+        if flavor == "invalid":
+            raise InvalidRequest("no such flavor")
+        if len(self.existing()) >= self.capacity:
+            raise OutOfCapacity("the zone is full")
+        self.made += 1
+        instance = Instance(name, f"m-{self.made:05}", flavor, tags, self.clock.now(), now)
+        moment = {"dies": "gone", "fails": "failed", "hangs": None}.get(flavor, "up")
+        if moment:
+            setattr(instance, moment, now + self.boot_time)
+        self.instances.append(instance)
+        return instance
+
+    def find(self, machine_id):
+        return next((each for each in self.existing() if each.id == machine_id), None)
+
+    def delete(self, machine_id):
+        now = self.clock.monotonic()
+        if (instance := self.find(machine_id)) and instance.deleting == inf:
+            instance.deleting, instance.gone = now, min(instance.gone, now + self.delete_time)
+
+    def tag(self, machine_id, change):
+        if instance := self.find(machine_id):
+            instance.old_tags.append((self.clock.monotonic(), instance.tags))
+            instance.tags = {k: v for k, v in instance.tags.items() if k not in change.remove} | dict(
+                change.set
+            )
+
+
+class MemoryProvider(MachineProvider):
+    """Its session is a Connection, which may fail any call, or let something else happen first."""
+
+    updates_tags = True
+
+    def __init__(self, pool, context):
+        super().__init__(pool, context)
+        self.line, self.cloud = context.session, context.session.cloud
+        self.lag = self.cloud.lag
+
+    def _each(self, operation, items, call):
+        results = []
+        for item in items:
+            try:
+                results.append(self.line.call(operation, item, lambda item=item: call(item)))
+            except ProviderError as error:
+                results.append(error)
+        return results
+
+    def list(self):
+        return self.line.call("list", None, self.cloud.listing)
+
+    def prepare(self, lookups, user_data):
+        if self.pool.name not in self.cloud.secrets:
+            self.line.call("prepare", None, lambda: self.cloud.secrets.add(self.pool.name))
+        return lookups
+
+    def create(self, launches):
+        def create(launch):
+            return self.cloud.create(**launch.request).seen(self.cloud.clock.monotonic())
+
+        return self._each("create", launches, create)
+
+    def update(self, changes):
+        return self._each("update", changes, lambda change: self.cloud.tag(change.machine.id, change))
+
+    def delete(self, machines):
+        return self._each("delete", machines, lambda machine: self.cloud.delete(machine.id))
+
+    def leftovers(self, machines, destroying):
+        return ["secret"] if destroying and self.pool.name in self.cloud.secrets else []
+
+    def clean_up(self, leftovers):
+        self.line.call("clean up", None, lambda: self.cloud.secrets.discard(self.pool.name))
+
+
+class MemoryPlugin:
+    @hookimpl
+    def poolwright_platforms(self):
+        return [Platform(name="memory", type="Memory", spec=MemorySpec, provider=MemoryProvider)]
+
+    @hookimpl
+    def poolwright_translate(self, intent):
+        if intent.platform != "memory":
+            return None
+        return {"name": intent.name, "flavor": intent.block.flavor, "tags": {**intent.tags, **intent.marks}}
+
+
+class Connection:
+    """One with no faults."""
+
+    def __init__(self, cloud):
+        self.cloud = cloud
+        self.calls = []
+
+    def call(self, operation, subject, carry_out):
+        self.calls.append(operation)
+        return carry_out()
+
+
+class Cluster:
+    """Each running machine joins as a Node, named by its id, and runs one pod while it is not cordoned."""
+
+    def __init__(self, cloud):
+        self.cloud = cloud
+        self.nodes = {}
+        self.pods = set()
+        self.budget_blocks = False
+        self._joined = set()
+
+    def tick(self):
+        now, stamp = self.cloud.clock.monotonic(), None
+        running = {each.id for each in self.cloud.existing() if each.state(now) is State.RUNNING}
+        for name in sorted(running - self._joined):
+            self._joined.add(name)
+            stamp = stamp or timestamp(self.cloud.clock.now())
+            metadata = {"name": name, "uid": name, "resourceVersion": 0, "creationTimestamp": stamp}
+            ready = {"type": "Ready", "status": "True"}
+            self.nodes[name] = {
+                "metadata": metadata,
+                "spec": {"providerID": f"memory://{name}"},
+                "status": {"conditions": [ready]},
+            }
+        for name, node in self.nodes.items():
+            if name not in running and self.is_ready(name):
+                lost = {
+                    "type": "Ready",
+                    "status": "Unknown",
+                    "lastTransitionTime": timestamp(self.cloud.clock.now()),
+                }
+                self.nodes[name] = node | {"status": {"conditions": [lost]}}
+            if name in running and not node["spec"].get("unschedulable"):
+                self.pods.add(name)
+
+    def is_ready(self, name):
+        return name in self.nodes and self.nodes[name]["status"]["conditions"][0]["status"] == "True"
+
+    def serves(self, name):
+        return self.is_ready(name) and not self.nodes[name]["spec"].get("unschedulable")
+
+
+class ClusterClient:
+    def __init__(self, cluster, line):
+        self._cluster, self._line = cluster, line
+
+    def list(self, path, fields=""):
+        def carry_out():
+            self._cluster.tick()
+            if path.endswith("/nodes"):
+                return list(self._cluster.nodes.values())
+            node = fields.removeprefix("spec.nodeName=")
+            return [{"metadata": {"name": node, "namespace": "app", "uid": node}}] * (
+                node in self._cluster.pods
+            )
+
+        return self._line.call("read", None, carry_out)
+
+    def get(self, path):
+        return self._cluster.nodes.get(path.rpartition("/")[2]) if "/nodes/" in path else None
+
+    def patch(self, path, body):
+        name = path.rpartition("/")[2]
+
+        def carry_out():
+            if not (node := self._cluster.nodes.get(name)):
+                raise NotFound(name)
+            if node["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"]:
+                raise Conflict(name)
+            node = self._cluster.nodes[name] = merge_patch(node, copy.copy(body))
+            node["metadata"]["resourceVersion"] += 1
+            return node
+
+        cordons = body.get("spec", {}).get("unschedulable")
+        return self._line.call("cordon" if cordons else "patch", name, carry_out)
+
+    def request(self, method, path, body):
+        def carry_out():
+            if self._cluster.budget_blocks:
+                raise EvictionBlocked("the budget is spent")
+            self._cluster.pods.discard(body["metadata"]["name"])
+
+        return self._line.call("evict", None, carry_out)
+
+    def delete(self, path, uid):
+        return self._line.call("delete node", uid, lambda: self._cluster.nodes.pop(uid, None) and None)
+
+
+class MemoryGuest(Guest):
+    def __init__(self, cluster, line, context):
+        self.context, self.client = context, ClusterClient(cluster, line)

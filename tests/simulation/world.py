@@ -1,0 +1,397 @@
+"""The real reconciler under faults that a seed picks, with the rules checked at every write."""
+
+import dataclasses
+import random
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+from math import ceil, inf
+
+import poolwright
+from poolwright._reconcile import driver_for
+from poolwright._reconcile.driver import Task
+from poolwright._reconcile.run import Options, Run
+from poolwright._registry import Registry
+from poolwright.plugin import (
+    Bounds,
+    MachineName,
+    PluginError,
+    PoolwrightError,
+    ProviderError,
+    Refused,
+    Rollout,
+    State,
+    Throttled,
+    Transient,
+)
+from poolwright.testing import VirtualClock
+from poolwright.testing.conformance import hosted_cluster, node_pool
+from tests.simulation.cloud import Cloud, Cluster, MemoryGuest, MemoryPlugin, MemorySpec
+
+SECRET = "the-user-data-with-its-token"
+GOOD_FLAVORS = ("small", "medium", "large")
+BAD_FLAVORS = ("invalid", "dies", "fails", "hangs")
+ROLLOUTS = [
+    *(
+        Rollout("RollingUpdate", *pair)
+        for pair in [(1, 0), (1, 0), (0, 1), (2, 1), ("50%", "34%"), (0, "10%"), (3, 0)]
+    ),
+    Rollout("OnDelete", 0, 0),
+]
+READS = ("list", "read")
+
+REGISTRY = Registry([MemoryPlugin()])
+(FIRST_POOL,) = poolwright.load(hosted_cluster("Memory"), node_pool("Memory", {}), plugins=[MemoryPlugin()])
+
+
+class Killed(BaseException):
+    pass
+
+
+class RuleBroken(BaseException):
+    """Not an Exception, which the reconciler would contain as a plugin's bug."""
+
+
+def require(holds, rule):
+    if not holds:
+        raise RuleBroken(rule)
+
+
+def one_by_one(call, items, workers=1):
+    results = []
+    for item in items:
+        try:
+            results.append(call(item))
+        except ProviderError as error:
+            results.append(error)
+    return results
+
+
+class Process:
+    """One run, and its unreliable line to the cloud and the cluster."""
+
+    def __init__(self, world, pool, task, timeout, kill_after=inf, no_drain=True):
+        self.world, self.cloud, self.pool, self.task = world, world.cloud, pool, task
+        self.kill_after, self.no_drain = kill_after, no_drain
+        self.rival = None
+        self.read_only = self.blind = False
+        self.listed_at = -inf
+        self.nodes_seen = set()
+        self.made, self.asked = set(), Counter()
+        self.desired = None
+        options = Options(user_data=SECRET, session=self, no_drain=no_drain, timeout=timeout)
+        run = Run(options, REGISTRY, world.clock, self._hear)
+        run.context.each = one_by_one
+        run.guest = MemoryGuest(world.cluster, self, run.context) if world.cluster else None
+        self.driver = driver_for(run, pool, task)
+
+    def _hear(self, event):
+        require(SECRET not in event.message, "8: no secret in any event")
+
+    def call(self, operation, subject, carry_out):
+        world, luck = self.world, self.world.random.random
+        if self.rival and luck() < 0.3:
+            self.rival.take_turn()
+        if self.kill_after <= 0:
+            raise Killed
+        self.kill_after -= 1
+        if luck() < world.fault_rate:
+            self.blind |= operation == "list"
+            raise world.random.choice([Throttled("slow down", 1), Transient(f"bad gateway for {SECRET}")])
+        if operation not in READS:
+            self._check(operation, subject)
+        result = carry_out()
+        if operation == "list":
+            self._saw(result)
+        elif operation == "read" and result and "status" in result[0]:
+            self.nodes_seen = {node["metadata"]["name"] for node in result}
+        elif operation not in READS:
+            world.touched(by=self)
+            if operation == "create":
+                self.made.add(result.name)
+                self._check_surge()
+            if luck() < world.fault_rate:
+                raise Transient("the reply was lost")
+        return result
+
+    def _saw(self, machines):
+        self.blind, self.listed_at = False, self.world.clock.monotonic()
+
+    def take_turn(self):
+        if self.world.clock.monotonic() >= self.driver.resume_at:
+            with self.world.expected_errors():
+                self.driver.one_pass()
+
+    @property
+    def alone(self):
+        """Whether nobody else has changed anything that this run's last listing could have missed."""
+        return all(
+            at < self.listed_at - self.cloud.lag
+            for who, at in self.world.last_touch.items()
+            if who is not self
+        )
+
+    def _live_slots(self):
+        now = self.world.clock.monotonic()
+        live = (each for each in self.world.own() if each.state(now) is not State.DELETING)
+        return Counter(MachineName.parse(each.name).ordinal for each in live)
+
+    def _limits(self):
+        """Work the budgets out afresh, so that the planner's own arithmetic is under test too."""
+        pool, bounds = self.pool, self.pool.autoscaling
+        desired = (
+            0 if self.task.destroy else pool.replicas if self.task.replicas is None else self.task.replicas
+        )
+        if desired is None:
+            desired = self.driver.survey.decision.desired
+            require(bounds.min <= desired <= bounds.max, "4: the count stays within the bounds")
+        surge, unavailable = (
+            amount if isinstance(amount, int) else rounded(int(amount[:-1]) * desired / 100)
+            for amount, rounded in ((pool.rollout.max_surge, ceil), (pool.rollout.max_unavailable, int))
+        )
+        surge = max(surge, 1) if bounds else surge
+        return desired + surge, desired - (unavailable if surge or unavailable else 1)
+
+    def _check_surge(self):
+        if self.alone:
+            self.world.checks["surge"] += 1
+            require(len(self.world.own()) <= self._limits()[0], "2: machines stay within desired + maxSurge")
+
+    def _check(self, operation, subject):
+        world = self.world
+        require(not self.read_only, "7: plan and status write nothing")
+        require(not self.blind, "1: a failed listing ends the pass")
+        require(not self.pool.paused_until, "3: a paused pool is not changed")
+        if operation == "create":
+            self.made.add(subject.intent.name)
+            self.asked[MachineName.parse(subject.intent.name).ordinal] += 1
+            require(
+                world.fault_rate or not self.alone or max(self.asked.values()) < 60, "6: creates never loop"
+            )
+        elif operation in ("update", "delete"):
+            machine = subject if operation == "delete" else subject.machine
+            require(machine.id not in world.strangers, "only the pool's own machines are touched")
+        if operation == "delete" and (instance := self.cloud.find(subject.id)):
+            self._check_delete(instance)
+        elif operation == "delete node":
+            require(not self.cloud.find(subject) or not self.alone, "a Node goes after its machine")
+        elif operation == "cordon" and (instance := self.cloud.find(subject)):
+            self._check_floor(instance)
+
+    def _check_floor(self, instance):
+        ready = self.world.ready()
+        if self.alone and instance in ready:
+            self.world.checks["floor"] += 1
+            require(len(ready) - 1 >= self._limits()[1], "2: ready machines stay at desired - maxUnavailable")
+
+    def _check_delete(self, instance):
+        world, now = self.world, self.world.clock.monotonic()
+        if world.cluster and instance.id not in self.nodes_seen:
+            # It joined between the look and the delete, which no tool can rule out.
+            return
+        if instance.state(now - self.cloud.lag) is State.RUNNING or world.cluster:
+            self._check_floor(instance)
+        if instance.state(now) is State.RUNNING and self.alone:
+            if world.cluster:
+                world.checks["drain"] += 1
+                require(instance.id not in world.cluster.pods, "5: a running machine is drained first")
+            elif not (self.no_drain or self.task.destroy or instance.name in self.made):
+                twins = [each for each in world.own() if each.name == instance.name]
+                require(len(twins) > 1, "5: no running machine goes without a drain or --no-drain")
+        bounds, slots = self.pool.autoscaling, self._live_slots()
+        if (
+            bounds
+            and self.alone
+            and self.task == Task()
+            and len(slots) <= bounds.max
+            and instance.deleting > now
+        ):
+            world.checks["autoscaling"] += 1
+            slot = MachineName.parse(instance.name).ordinal
+            overtaken = any(
+                each.gone <= now or each.state(now) is State.FAILED for each in self.cloud.instances
+            )
+            require(slots[slot] > 1 or overtaken, "4: an autoscaled slot never stands empty")
+
+
+class World:
+    def __init__(self, seed):
+        self.random = choose = random.Random(seed)
+        self.clock = VirtualClock()
+        self.cloud = Cloud(
+            self.clock,
+            choose.choice([0, 0, 3]),
+            choose.choice([0, 0, 2]),
+            choose.choice([0, 0, 2]),
+            choose.random() < 0.6,
+        )
+        self.cluster = Cluster(self.cloud) if choose.random() < 0.3 else None
+        self.pool = dataclasses.replace(
+            FIRST_POOL, rollout=choose.choice(ROLLOUTS), auto_repair=choose.random() < 0.5
+        )
+        self.history = [self.pool]
+        self.fault_rate = choose.choice([0, 0.05, 0.2])
+        self.last_touch = {}
+        self.checks = Counter()
+        namesake = dataclasses.replace(FIRST_POOL.owner, infra_id="another-cluster")
+        names = ("bystander", str(namesake.machine_name(FIRST_POOL.revision, 0)))
+        self.strangers = {self.cloud.create(name, "small", {}).id for name in names}
+        self.clock.advance(10)
+
+    def own(self):
+        return [each for each in self.cloud.existing() if each.id not in self.strangers]
+
+    def ready(self):
+        now = self.clock.monotonic()
+        running = [each for each in self.own() if each.state(now) is State.RUNNING]
+        if self.cluster:
+            self.cluster.tick()
+        return [each for each in running if not self.cluster or self.cluster.serves(each.id)]
+
+    def touched(self, by):
+        self.last_touch[by] = self.clock.monotonic()
+
+    def expected_errors(self):
+        return _ExpectedErrors()
+
+    def edit(self, **changes):
+        self.pool = dataclasses.replace(self.pool, **changes)
+        self.history.append(self.pool)
+
+    def set_flavor(self, flavor):
+        self.edit(block=MemorySpec(flavor=flavor, team=self.pool.block.team))
+
+    def set_team(self, team):
+        self.edit(block=MemorySpec(flavor=self.pool.block.flavor, team=team))
+
+    def set_replicas(self, replicas):
+        self.edit(replicas=replicas, autoscaling=None)
+
+    def set_bounds(self, low, extra):
+        self.edit(replicas=None, autoscaling=Bounds(low, max(1, low + extra)))
+
+    def set_paused(self, paused):
+        self.edit(paused_until=datetime.max.replace(tzinfo=UTC) if paused else None)
+
+    def roll_back(self):
+        self.edit(block=self.random.choice(self.history).block)
+
+    def lose_machine(self, how):
+        if machines := self.own():
+            instance = self.random.choice(machines)
+            setattr(instance, how, min(getattr(instance, how), self.clock.monotonic()))
+            self.touched(by="fate")
+
+    def look(self):
+        process = Process(self, self.pool, Task(report_only=self.random.random() < 0.5), 60)
+        process.read_only = True
+        with self.expected_errors():
+            require(SECRET not in repr(process.driver.look()), "8: no secret in a plan")
+
+    def run(self, task, kill_after=inf, rival=False, no_drain=True, timeout=20):
+        process = Process(self, self.pool, task, timeout, kill_after, no_drain)
+        if rival:
+            process.rival = Process(self, self.random.choice(self.history[-2:]), Task(), timeout)
+        with self.expected_errors(), suppress(Killed):
+            result = process.driver.converge()
+            require(SECRET not in repr(result), "8: no secret in a result")
+            require(result.converged or result.paused or result.errors, "a pool that stalls says why")
+            return result
+        return None
+
+    def scale(self, **how):
+        if bounds := self.pool.autoscaling:
+            self.run(Task(replicas=self.random.randint(bounds.min, bounds.max)), **how)
+
+    def step(self):
+        choose, luck = self.random.choice, self.random.random()
+        if luck < 0.25:
+            self.set_flavor(choose(GOOD_FLAVORS * 3 + BAD_FLAVORS))
+        elif luck < 0.45:
+            self.set_replicas(self.random.randint(0, 5))
+        else:
+            choose(
+                [
+                    lambda: self.set_bounds(self.random.randint(0, 3), self.random.randint(0, 3)),
+                    lambda: self.set_team(choose(["", "red", "blue"])),
+                    lambda: self.set_paused(self.random.random() < 0.3),
+                    lambda: self.edit(rollout=choose(ROLLOUTS)),
+                    lambda: self.lose_machine("gone"),
+                    lambda: self.lose_machine("stopped"),
+                    lambda: setattr(self.cloud, "capacity", choose([inf, 4, 6])),
+                    lambda: (
+                        self.cluster and setattr(self.cluster, "budget_blocks", self.random.random() < 0.5)
+                    ),
+                    self.roll_back,
+                    self.look,
+                    self.scale,
+                ]
+            )()
+        self.clock.advance(choose([0, 0, 5, 5, 1500]))
+        task = Task(destroy=self.random.random() < 0.05)
+        kill_after = choose([inf, self.random.randint(1, 20)])
+        self.run(task, kill_after, rival=self.random.random() < 0.15, no_drain=self.random.random() < 0.85)
+
+    def finish(self):
+        """End the faults. The pool must converge, and then leave nothing behind."""
+        self.fault_rate, self.cloud.capacity = 0, inf
+        if self.cluster:
+            self.cluster.budget_blocks = False
+        now = self.clock.monotonic()
+        for instance in self.own():
+            instance.stopped = inf
+            instance.gone = (
+                min(instance.gone, now)
+                if instance.flavor in BAD_FLAVORS or (self.cluster and not self.cluster.is_ready(instance.id))
+                else instance.gone
+            )
+        self.touched(by="fate")
+        self.clock.advance(5)
+        self.set_paused(False)
+        self.set_flavor(self.random.choice(GOOD_FLAVORS))
+        pool, slots = self.pool, {MachineName.parse(each.name).ordinal for each in self.own()}
+        bounds = pool.autoscaling
+        desired = max(bounds.min, min(len(slots), bounds.max)) if bounds else pool.replicas
+
+        result = self.run(Task(), timeout=600)
+        require(result and result.converged, f"the pool converges once the faults stop: {result}")
+        machines = self.own()
+        require(len(machines) == len(self.ready()) == desired, "the pool has the desired count, all ready")
+        require(
+            len({MachineName.parse(each.name).ordinal for each in machines}) == desired, "no slot is doubled"
+        )
+        rolls = pool.rollout.strategy == "RollingUpdate"
+        require(
+            all(each.flavor == pool.block.flavor or not rolls for each in machines), "10: fields take effect"
+        )
+        require(
+            all(each.tags.get("team", "") == pool.block.team for each in machines), "10: tags take effect"
+        )
+
+        result = self.run(Task(destroy=True), timeout=600)
+        require(result and result.converged, f"9: destroy succeeds: {result}")
+        require(not self.own() and not self.cloud.secrets, "9: destroy leaves nothing")
+        require({each.id for each in self.cloud.existing()} == self.strangers, "strangers are still there")
+        if self.cluster:
+            marked = [
+                name for name, node in self.cluster.nodes.items() if node["metadata"].get("annotations")
+            ]
+            require(not marked, "9: destroy leaves no Node")
+
+
+class _ExpectedErrors:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        if isinstance(error, PoolwrightError):
+            require(SECRET not in str(error), "8: no secret in an error")
+        return isinstance(error, Refused | ProviderError) and not isinstance(error, PluginError)
+
+
+def simulate(seed, steps=6):
+    world = World(seed)
+    for _ in range(steps):
+        world.step()
+    world.finish()
+    return world.checks
