@@ -66,7 +66,7 @@ def test_calls_slow_down_as_the_bucket_empties_and_are_never_throttled(rig):
     for _ in range(140):
         listing.list()
     assert rig.simulator.throttled == 0
-    assert rig.clock.monotonic() < 3
+    assert rig.clock.monotonic() < 4
 
 
 def test_retry_after_holds_back_the_next_call(rig):

@@ -15,6 +15,7 @@ from azure.core.exceptions import AzureError, ServiceRequestError, ServiceRespon
 from azure.core.pipeline import PipelineRequest, PipelineResponse
 from azure.core.pipeline.policies import HTTPPolicy, RequestIdPolicy, UserAgentPolicy
 from azure.core.pipeline.transport import RequestsTransport
+from azure.core.polling import NoPolling
 from azure.core.rest import HttpRequest
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 
@@ -25,7 +26,7 @@ from poolwright_azure._errors import error_from_reply
 Client = TypeVar("Client")
 Json = dict[str, Any]
 
-WORKERS = 32
+WORKERS = 50
 _REFILL_PER_SECOND = {"reads": 25, "writes": 10, "deletes": 10}
 _BUCKETS = {"GET": "reads", "DELETE": "deletes"}
 _VERBS = {"GET": "read", "PUT": "write", "PATCH": "update", "DELETE": "delete"}
@@ -190,6 +191,13 @@ def shared_client(context: Context, make: Callable[..., Client], access: Access,
 def as_json(reply: PipelineResponse[Any, Any], *_: Any) -> Any:
     """The `cls` of an SDK call that should return the body as it was sent."""
     return reply.http_response.json()
+
+
+class FirstReply(NoPolling[Json]):
+    """Makes a `begin_*` call's result its first reply, as JSON. Building a model costs more than the call."""
+
+    def initialize(self, _: Any, initial_response: Any, deserialization_callback: Any) -> None:
+        super().initialize(_, initial_response, as_json)
 
 
 def read_all(client: Any, path: str, query: dict[str, str]) -> list[Json]:

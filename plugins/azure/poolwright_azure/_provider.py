@@ -33,7 +33,7 @@ from poolwright.plugin import (
     carries_marks_of,
 )
 from poolwright_azure._access import find_access
-from poolwright_azure._arm import WORKERS, Json, as_json, read_all, shared_client
+from poolwright_azure._arm import WORKERS, FirstReply, Json, as_json, read_all, shared_client
 from poolwright_azure._cluster import (
     GROUP_VARIABLE,
     LOCATION_VARIABLE,
@@ -206,8 +206,7 @@ class AzureProvider(MachineProvider):
                 name,
                 launch.request,
                 match_condition=MatchConditions.IfMissing,
-                polling=False,
-                cls=as_json,
+                polling=FirstReply(),  # type: ignore[no-untyped-call]
             )
         except (PreconditionFailed, FixedProperty):
             if not (vm := self._get(name)):
@@ -232,7 +231,6 @@ class AzureProvider(MachineProvider):
             machine.name,
             {"tags": {**kept, **change.set}},
             polling=False,
-            cls=as_json,
             **(guard if machine.native else {}),
         )
 

@@ -197,7 +197,6 @@ class AksProvider(PoolProvider):
                 seen.name,
                 {"properties": seen.write},
                 polling=False,
-                cls=as_json,
                 **precondition,
             )
 

@@ -96,9 +96,9 @@ class SimulatedCluster:
         """Return what AKS keeps of a write: what was left out stays, or gets its default."""
         base = _DEFAULTS | {"orchestratorVersion": self.version} if old is None else old
         base = {key: value for key, value in base.items() if key not in ("minCount", "maxCount")}
-        properties = base | {"enableAutoScaling": False} | sent
+        properties: Json = base | {"enableAutoScaling": False} | sent
         if properties.get("scaleSetPriority") == "Spot":
-            properties = {"spotMaxPrice": -1, "scaleSetEvictionPolicy": "Delete"} | properties
+            properties = {"spotMaxPrice": -1, "scaleSetEvictionPolicy": "Delete", **properties}
             properties["nodeLabels"] = (properties.get("nodeLabels") or {}) | _SPOT_LABEL
             properties["nodeTaints"] = list(
                 dict.fromkeys([*(properties.get("nodeTaints") or ()), SPOT_TAINT])
