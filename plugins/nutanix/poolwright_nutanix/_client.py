@@ -1,0 +1,255 @@
+"""HTTP to one Prism Central: TLS, credentials, pacing, paging and errors."""
+
+import base64
+import math
+import ssl
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import requests
+from requests.adapters import HTTPAdapter
+from requests.auth import AuthBase
+
+from poolwright.plugin import Context, Denied, InputError, Pacer, Pool, Throttled, Transient
+from poolwright_nutanix._connection import Endpoint, Login, endpoint_of, login_of
+from poolwright_nutanix._errors import causes, classify
+
+VMS = "/vmm/v4.1/ahv/config/vms"
+IMAGES = "/vmm/v4.1/content/images"
+TASKS = "/prism/v4.0/config/tasks"
+CATEGORIES = "/prism/v4.0/config/categories"
+CLUSTERS = "/clustermgmt/v4.0/config/clusters"
+SUBNETS = "/networking/v4.0/config/subnets"
+PROJECTS = "/nutanix/v3/projects"
+
+PAGE = 100
+_TERMS_PER_FILTER = 20
+# Calls a second on the smallest Prism Central, which hold until its headers give better figures.
+_FIRST_RATES = {("GET", VMS): 2, ("GET", f"{VMS}/{{}}"): 10}
+_FIRST_RATE = 5
+# No header gives the limit on all calls together, but the one on VM listings shows the deployment's size.
+_OVERALL_RATES = {2: 30, 3: 40, 5: 60, 7: 80}
+_HEADROOM = 0.97
+# Repeating a wrong password locks the account.
+_PAUSE_AFTER_401 = 60
+
+Json = dict[str, Any]
+
+
+class Reply(NamedTuple):
+    body: Json
+    etag: str
+
+
+def literal(text: str) -> str:
+    """Quote text for an OData filter."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def any_of(condition: str, values: Sequence[str]) -> list[str]:
+    """Return filters, each short enough for a URL, that together match `condition` for any value."""
+    terms = [condition.format(literal(value)) for value in values]
+    return [" or ".join(terms[at : at + _TERMS_PER_FILTER]) for at in range(0, len(terms), _TERMS_PER_FILTER)]
+
+
+def connect(pool: Pool, context: Context) -> "Prism":
+    """Return the client for a pool's endpoint and credentials, which other pools may share."""
+    endpoint = endpoint_of(pool, context.sandboxed)
+    session, auth = (None, None) if context.sandboxed else (context.session, context.credential)
+    session = session if isinstance(session, requests.Session) else None
+    auth = auth if isinstance(auth, AuthBase) else session and session.auth
+    login = None if auth else login_of(pool, context.sandboxed)
+    return context.shared(
+        ("nutanix", endpoint, login),
+        lambda: Prism(context, endpoint, _LoginAuth(login, context) if login else auth, session),
+    )
+
+
+class _LoginAuth(AuthBase):
+    def __init__(self, login: Login, context: Context) -> None:
+        basic = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+        key = login.api_key.strip()
+        context.conceal(login.password, key, basic)
+        self._headers = {"X-ntnx-api-key": key} if key else {"Authorization": f"Basic {basic}"}
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers.update(self._headers)
+        return request
+
+
+class _TrustingAdapter(HTTPAdapter):
+    """Verifies with a CA that is held in memory, where requests would want a file."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if not endpoint.loopback:
+            self._tls.load_default_certs()
+        try:
+            self._tls.load_verify_locations(cadata=endpoint.ca.encode("ascii", "ignore").decode())
+        except (ssl.SSLError, ValueError):
+            raise InputError("the CA bundle for Prism Central holds no valid PEM certificate") from None
+        super().__init__(pool_maxsize=64)
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **named: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*arguments, **named)
+        return host, {"ssl_context": self._tls, "cert_reqs": "CERT_REQUIRED"}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The inherited one would read the public roots again for every connection."""
+
+
+def _new_session(endpoint: Endpoint) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = not endpoint.loopback
+    private = endpoint.ca and not endpoint.insecure
+    session.mount("https://", _TrustingAdapter(endpoint) if private else HTTPAdapter(pool_maxsize=64))
+    return session
+
+
+def _number(headers: Mapping[str, str], name: str) -> float | None:
+    try:
+        number = float(headers[name])
+    except (KeyError, ValueError):
+        return None
+    return number if 0 < number < math.inf else None
+
+
+class Prism:
+    """In a `route`, each `{}` stands for one of the `ids`. `what` starts the message of an error."""
+
+    def __init__(
+        self, context: Context, endpoint: Endpoint, auth: Any, session: requests.Session | None
+    ) -> None:
+        self.context = context
+        self.endpoint = endpoint
+        self._auth = auth
+        self._session = session or _new_session(endpoint)
+        self._rejected_until = -math.inf
+
+    def call(
+        self,
+        what: str,
+        method: str,
+        route: str,
+        *ids: str,
+        query: Mapping[str, object] | None = None,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Reply:
+        pacer = self._pacer((method, route), _FIRST_RATES.get((method, route), _FIRST_RATE))
+        overall = self._pacer("overall", min(_OVERALL_RATES.values()))
+        pacer.wait()
+        overall.wait()
+        if self.context.clock.monotonic() < self._rejected_until:
+            raise Denied(f"{what}: Prism Central has just rejected these credentials (HTTP 401)")
+        path = route.format(*(quote(id, safe="") for id in ids))
+        parameters = urlencode(query or {}, quote_via=quote, safe="$")
+        response = self._send(what, method, f"{self.endpoint.url}/api{path}", parameters, body, headers)
+        period = _number(response.headers, "x-api-ratelimit-refresh-period-seconds") or 1
+        if limit := _number(response.headers, "x-api-ratelimit-limit"):
+            pacer.set_limit(limit / period * _HEADROOM, 1)
+            if (method, route) == ("GET", VMS) and (rate := _OVERALL_RATES.get(int(limit / period))):
+                overall.set_limit(rate * _HEADROOM, 1)
+        try:
+            content = response.json()
+        except ValueError:
+            content = None
+        if response.status_code < 300:
+            if not isinstance(content, dict):
+                raise Transient(f"{what}: the reply is not Prism Central's JSON")
+            return Reply(content, response.headers.get("ETag", ""))
+        error = classify(what, causes(content), response.status_code)
+        if isinstance(error, Transient):
+            throttled = isinstance(error, Throttled)
+            error.retry_after = _number(response.headers, "Retry-After") or (period if throttled else None)
+            pacer.hold(error.retry_after or 0)
+        elif response.status_code == 401:
+            self._rejected_until = self.context.clock.monotonic() + _PAUSE_AFTER_401
+        raise error
+
+    def _pacer(self, operation: object, first_rate: float) -> Pacer:
+        rate = math.inf if self.endpoint.loopback else first_rate * _HEADROOM
+        return self.context.shared(
+            ("nutanix", self.endpoint.url, operation), lambda: Pacer(self.context, rate)
+        )
+
+    def _send(
+        self, what: str, method: str, url: str, parameters: str, body: Any, headers: Mapping[str, str] | None
+    ) -> requests.Response:
+        try:
+            return self._session.request(
+                method,
+                url,
+                params=parameters,
+                json=body,
+                headers={"Accept": "application/json", **(headers or {})},
+                auth=self._auth,
+                timeout=self.context.timeout(),
+                verify=False if self.endpoint.insecure else None,
+                # requests would carry an API key along to another host.
+                allow_redirects=False,
+            )
+        except requests.RequestException as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise Denied(
+                    f"{what}: the certificate of {self.endpoint.url} is not trusted, or is for another name; "
+                    "put its CA in NUTANIX_ADDITIONAL_TRUST_BUNDLE"
+                ) from None
+            raise Transient(f"{what}: no reply from {self.endpoint.url} ({type(error).__name__})") from None
+
+    def get(self, what: str, collection: str, id: str) -> Reply:
+        body, etag = self.call(what, "GET", collection + "/{}", id)
+        if not isinstance(body.get("data"), dict):
+            raise Transient(f"{what}: the reply has no data")
+        return Reply(body["data"], etag)
+
+    def write(
+        self,
+        what: str,
+        method: str,
+        route: str,
+        *ids: str,
+        body: Any = None,
+        etag: str = "",
+        request_id: str = "",
+    ) -> str:
+        """Start a task, and return its id."""
+        headers = {"NTNX-Request-Id": request_id or str(uuid.uuid4())} | ({"If-Match": etag} if etag else {})
+        reply = self.call(what, method, route, *ids, body=body, headers=headers)
+        if not (task := (reply.body.get("data") or {}).get("extId")):
+            raise Transient(f"{what}: the reply names no task")
+        return str(task)
+
+    def page(
+        self,
+        what: str,
+        route: str,
+        *ids: str,
+        where: str,
+        order: str = "",
+        number: int = 0,
+        limit: int = PAGE,
+    ) -> tuple[list[Json], int]:
+        """Return one page of a listing, and how many rows all pages have."""
+        query = {"$filter": where, "$orderby": order, "$page": str(number), "$limit": str(limit)}
+        body = self.call(
+            what, "GET", route, *ids, query={key: text for key, text in query.items() if text}
+        ).body
+        rows, total = body.get("data") or [], (body.get("metadata") or {}).get("totalAvailableResults")
+        if not isinstance(rows, list) or not isinstance(total, int):
+            raise Transient(f"{what}: the reply does not say how many there are")
+        return rows, total
+
+    def listing(self, what: str, route: str, *ids: str, where: str = "", order: str = "") -> list[Json]:
+        """Return all rows, or raise: a write between two pages shifts them, and could hide one."""
+        rows, total = self.page(what, route, *ids, where=where, order=order)
+        for number in range(1, math.ceil(total / len(rows)) if rows else 0):
+            more, total_now = self.page(what, route, *ids, where=where, order=order, number=number)
+            if total_now != total:
+                break
+            rows += more
+        if len({row.get("extId") or index for index, row in enumerate(rows)}) != total:
+            raise Transient(f"{what}: the listing changed while it was being read")
+        return rows

@@ -1,0 +1,92 @@
+"""Creates that are safe to repeat. Prism Central accepts duplicate names, and replays request ids.
+
+An id is derived from the name and an attempt number. Names come back (scale down and up, destroy and
+apply), so each run walks the attempts from 0 to the first whose task is alive or whose result exists.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from poolwright.plugin import ProviderError, Transient, Waiting
+from poolwright_nutanix._client import Json, Prism, literal
+from poolwright_nutanix._errors import AlreadyExists, NotFound
+from poolwright_nutanix._tasks import Task, Tasks
+from poolwright_nutanix._translate import stable_uuid
+
+_ATTEMPTS_PER_PASS = 50
+
+
+class Creation(NamedTuple):
+    id: str = ""
+    task: Task | None = None
+    entity: Json | None = None
+    """None while it cannot be read yet."""
+
+
+@dataclass
+class _Attempt:
+    number: int = 0
+    task: str = ""
+    watched: bool = False
+    """This run has seen the task unfinished, so its failure is news."""
+
+
+class Creations:
+    def __init__(self, prism: Prism, collection: str, rel: str) -> None:
+        self._prism = prism
+        self._tasks = Tasks(prism)
+        self._collection = collection
+        self._rel = rel
+        self._attempts: dict[str, _Attempt] = {}
+
+    def ensure(self, name: str, body: Json, old_failures_until: datetime | None) -> Creation:
+        """Start a create, or find the one that was started. See `Tasks.newest_failure` for the time."""
+        what = f"cannot create {name}"
+        for _ in range(_ATTEMPTS_PER_PASS):
+            attempt = self._attempts.setdefault(name, _Attempt())
+            request_id = stable_uuid("create", name, attempt.number)
+            try:
+                attempt.task = attempt.task or self._prism.write(
+                    what, "POST", self._collection, body=body, request_id=request_id
+                )
+            except AlreadyExists:
+                if found := self._prism.listing(what, self._collection, where=f"name eq {literal(name)}"):
+                    return Creation(found[0]["extId"], entity=found[0])
+                self._spend(name)
+                continue
+            task = self._tasks.get(attempt.task)
+            if task is None or task.unfinished:
+                attempt.watched = True
+                return Creation(task.subject(self._rel).get("extId", "") if task else "", task)
+            if creation := self._result(what, name, task):
+                return creation
+            self._spend(name)
+            is_news = attempt.watched or old_failures_until is None or task.created > old_failures_until
+            if task.failed and is_news:
+                raise self._tasks.failure(what, task)
+        raise Waiting(f"still looking for a request id that no earlier {name} has used")
+
+    def failure(self, name: str) -> ProviderError | None:
+        """Return why this run's create of a name failed after it was accepted, if it did."""
+        attempt = self._attempts.get(name)
+        task = self._tasks.get(attempt.task) if attempt and attempt.task else None
+        if not (attempt and task and task.failed):
+            return None
+        attempt.watched = False
+        return self._tasks.failure(f"cannot create {name}", task)
+
+    def _spend(self, name: str) -> None:
+        self._attempts[name] = _Attempt(self._attempts[name].number + 1)
+
+    def _result(self, what: str, name: str, task: Task) -> Creation | None:
+        """Return what a finished task made, or None if nothing is left of it under this name."""
+        if not (id := task.subject(self._rel).get("extId")):
+            if task.succeeded:
+                raise Transient(f"{what}: its task does not say what it made")
+            return None
+        try:
+            entity = self._prism.get(what, self._collection, id).body
+        except NotFound:
+            return None if task.failed or self._tasks.is_gone(id, task.last_active) else Creation(id, task)
+        return Creation(id, task, entity) if entity.get("name") == name else None

@@ -1,0 +1,213 @@
+"""Lists, creates, powers on, re-categorises and deletes a pool's VMs."""
+
+import builtins
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from poolwright.plugin import (
+    MARK_PREFIX,
+    BootImages,
+    Context,
+    InvalidRequest,
+    Launch,
+    Lookups,
+    Machine,
+    MachineName,
+    MachineProvider,
+    Pool,
+    ProviderError,
+    TagChange,
+    Transient,
+    UserData,
+    Waiting,
+)
+from poolwright_nutanix._catalog import Catalog
+from poolwright_nutanix._client import VMS, Json, Reply, connect, literal
+from poolwright_nutanix._creations import Creations
+from poolwright_nutanix._description import describe, is_marked, marks_in
+from poolwright_nutanix._errors import NotFound
+from poolwright_nutanix._images import ReleaseImages
+from poolwright_nutanix._machines import POWER_LAG, Unstarted, category_ids, machine_from, unborn
+from poolwright_nutanix._tasks import VM, Task, Tasks, by_entity
+from poolwright_nutanix._translate import Ids
+from poolwright_nutanix._writes import Writes
+
+_ONE_VM = VMS + "/{}"
+_LONGEST_POWER_ON_PAUSE = 300
+
+
+class NutanixProvider(MachineProvider):
+    updates_tags = True
+
+    def __init__(self, pool: Pool, context: Context) -> None:
+        super().__init__(pool, context)
+        self._prism = connect(pool, context)
+        self.lag, self.poll_interval = (0, 0.25) if self._prism.endpoint.loopback else (10, 5)
+        self._tasks = Tasks(self._prism)
+        self._catalog = Catalog(self._prism)
+        self._creations = Creations(self._prism, VMS, VM)
+        self._writes = Writes(self._prism)
+        self._images = ReleaseImages(pool, self._prism)
+        self._under_way: Sequence[Task] = ()
+        self._power_ons: dict[str, tuple[str, datetime]] = {}
+
+    def list(self) -> Sequence[Machine]:
+        owner = self.pool.owner
+        # Tasks come first: a create or delete that ends between the two calls then shows in one of them.
+        self._under_way = self._tasks.under_way()
+        where = f"startswith(name,{literal(owner.prefix)})"
+        listed = self._prism.listing("cannot list VMs", VMS, where=where, order="name")
+        # A clone keeps the description, and gets a suffix on its name.
+        vms = [vm for vm in listed if is_marked(vm, owner) and MachineName.parse(vm["name"])]
+        tasks = by_entity(self._under_way)
+        off = [vm["extId"] for vm in vms if vm.get("powerState") == "OFF"]
+        histories = self._tasks.histories(off)
+        tasks |= {id: histories[id] for id in off if histories[id]}
+        categories = self._category_tags(vms)
+        now = self.context.clock.now()
+        machines = [machine_from(vm, tasks[vm["extId"]], categories, now) for vm in vms]
+        return machines + self._being_created({vm["extId"] for vm in listed})
+
+    def _category_tags(self, vms: Sequence[Json]) -> Mapping[str, str]:
+        in_use = self.pool.block.categories or any(f"{MARK_PREFIX}tags" in marks_in(vm) for vm in vms)
+        return self._catalog.category_tags({id for vm in vms for id in category_ids(vm)}) if in_use else {}
+
+    def _being_created(self, listed: set[str]) -> builtins.list[Machine]:
+        """Without these, a destroy right after a killed apply would end before their VMs appear."""
+        subjects = ((task, task.subject(VM)) for task in self._under_way if task.does("create"))
+        return [
+            unborn(name, vm["extId"], task.created, {})
+            for task, vm in subjects
+            if (name := vm.get("name") or "").startswith(self.pool.owner.prefix)
+            and MachineName.parse(name)
+            and vm["extId"] not in listed
+        ]
+
+    def look_up(self, images: BootImages) -> Lookups:
+        ids = self._catalog.ids(self.pool)
+        return ids if ids.boot_image else self._images.look_up(ids, images)
+
+    def prepare(self, lookups: Lookups, user_data: UserData) -> Lookups:
+        assert isinstance(lookups, Ids)
+        return self._images.prepare(lookups, self._under_way)
+
+    def create(self, launches: Sequence[Launch]) -> Sequence[Machine | ProviderError]:
+        old_failures_until = self._tasks.newest_failure()
+
+        def create(launch: Launch) -> Machine:
+            intent, now = launch.intent, self.context.clock.now()
+            id, task, vm = self._creations.ensure(intent.name, launch.request, old_failures_until)
+            if vm is None:
+                return unborn(intent.name, id, now, {**intent.tags, **intent.marks})
+            if not is_marked(vm, intent.owner):
+                words = " ".join(describe(intent.marks).split())
+                raise InvalidRequest(
+                    f"the VM {intent.name} ({id}) has lost the marks in its description; "
+                    f"put '{words}' back, or rename the VM"
+                )
+            # A replay can find a VM of any age, and only its history gives the state of an old one.
+            fresh = task is not None and now - task.last_active < POWER_LAG
+            tasks = [task] if task and fresh else self._tasks.histories([id])[id]
+            return machine_from(vm, tasks, self._category_tags([vm]), now)
+
+        return self.context.each(create, launches)
+
+    def explain(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        failures = self.context.each(lambda machine: self._creations.failure(machine.name), machines)
+        return {
+            machine.id: str(failure or machine.reason)
+            for machine, failure in zip(machines, failures, strict=True)
+        }
+
+    def advance(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
+        return self.context.each(self._power_on, machines)
+
+    def _power_on(self, machine: Machine) -> None:
+        if not isinstance(machine.native, Unstarted):
+            return
+        what, now = f"cannot power on {machine.name}", self.context.clock.now()
+        failures = machine.native.failures
+        if machine.id in self._power_ons:
+            task, tried = self._power_ons[machine.id]
+            failed = next((failure for failure in failures if failure.id == task), None)
+            if not failed and now - tried < POWER_LAG:
+                return
+            pause = timedelta(seconds=min(2 ** min(len(failures), 16), _LONGEST_POWER_ON_PAUSE))
+            if failed and now - tried < pause:
+                raise self._tasks.failure(what, failed)
+        try:
+            vm, etag = self._read(what, machine)
+            if vm.get("powerState") == "OFF":
+                task = self._prism.write(what, "POST", _ONE_VM + "/$actions/power-on", machine.id, etag=etag)
+                self._power_ons[machine.id] = task, now
+        except NotFound:
+            raise Waiting(f"{machine.name} cannot be read yet") from None
+
+    def update(self, changes: Sequence[TagChange]) -> Sequence[ProviderError | None]:
+        return self.context.each(self._update, changes)
+
+    def _update(self, change: TagChange) -> None:
+        """Each write outdates the ETag, so one must end before the next starts."""
+        machine = change.machine
+        what, key = f"cannot change the categories of {machine.name}", ("update", machine.id)
+        done = None
+        while not self._writes.under_way(what, key):
+            try:
+                vm, etag = self._read(what, machine)
+            except NotFound:
+                break
+            if not (step := self._next_step(vm, change)):
+                return
+            if step == done:
+                break
+            method, route, body = done = step
+            self._writes.start(what, key, method, route, machine.id, body=body, etag=etag)
+        raise Waiting(f"changing the categories of {machine.name}")
+
+    def _next_step(self, vm: Json, change: TagChange) -> tuple[str, str, Json] | None:
+        """The record is rewritten between removing and adding, so a kill leaves no category unrecorded."""
+
+        def action(name: str, ids: Sequence[str]) -> tuple[str, str, Json]:
+            return "POST", f"{_ONE_VM}/$actions/{name}", {"categories": [{"extId": id} for id in ids]}
+
+        held = self._catalog.category_tags(category_ids(vm))
+        absent = [
+            self._catalog.category(tag) for tag in change.set if "/" in tag and tag not in held.values()
+        ]
+        if dropped := [id for id, tag in held.items() if tag in change.remove]:
+            return action("disassociate-categories", dropped)
+        marks = {key: value for key, value in marks_in(vm).items() if key not in change.remove}
+        marks |= {key: value for key, value in change.set.items() if "/" not in key}
+        description = describe(marks, around=vm["description"])
+        if marks_in({"description": description}) != marks_in(vm):
+            return "PUT", _ONE_VM, vm | {"description": description}
+        return action("associate-categories", absent) if absent else None
+
+    def delete(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
+        return self.context.each(self._delete, machines)
+
+    def _delete(self, machine: Machine) -> None:
+        what, key = f"cannot delete {machine.name}", ("delete", machine.id)
+        if self._writes.under_way(what, key):
+            return
+        try:
+            etag = self._read(what, machine).etag
+            self._writes.start(what, key, "DELETE", _ONE_VM, machine.id, etag=etag)
+        except NotFound:
+            if not self._tasks.is_gone(machine.id, machine.created):
+                raise Waiting(f"{machine.name} is too new to be deleted") from None
+
+    def _read(self, what: str, machine: Machine) -> Reply:
+        """Read a VM just before a write, whose ETag then makes sure that it is still the pool's."""
+        if not machine.id:
+            raise Waiting(f"{machine.name} is still being created")
+        reply = self._prism.get(what, VMS, machine.id)
+        if reply.body.get("name") != machine.name or not is_marked(reply.body, self.pool.owner):
+            raise Transient(f"{what}: it no longer carries this pool's name and marks")
+        return reply
+
+    def leftovers(self, machines: Sequence[Machine], destroying: bool) -> builtins.list[str]:
+        return self._images.leftovers(destroying, self._under_way)
+
+    def clean_up(self, leftovers: Sequence[str]) -> None:
+        self._images.clean_up(leftovers)

@@ -1,0 +1,129 @@
+"""An intent and its looked-up ids become the body of a vmm v4.1 create-VM call."""
+
+import base64
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from poolwright.plugin import GIB, Lookups, MachineIntent, Pool
+from poolwright_nutanix._description import describe
+from poolwright_nutanix._fields import Identifier
+from poolwright_nutanix._spec import NutanixSpec
+from poolwright_nutanix._user_data import with_hostname
+
+DEFAULT_SYSTEM_DISK = 120 * GIB
+
+_ID_NAMESPACE = uuid.UUID("6f1d3c0e-52a7-4b8e-9d14-7be0a6c95f23")
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ids(Lookups):
+    cluster: str
+    subnets: tuple[str, ...]
+    project: str | None = None
+    categories: tuple[str, ...] = ()
+    gpus: tuple[Mapping[str, Any], ...] = ()
+    disk_images: Mapping[str, str] = field(default_factory=dict)
+    """The images that data disks start from, by their identifier's text."""
+    to_import: Mapping[str, Any] | None = None
+    """The request that imports the release's image, while `boot_image` is not yet known."""
+
+
+def stable_uuid(*parts: object) -> str:
+    """The same in every run and release: request ids are made of it."""
+    return str(uuid.uuid5(_ID_NAMESPACE, "/".join(map(str, parts))))
+
+
+def placeholder_ids(pool: Pool) -> Ids:
+    def stand_in(kind: str, identifier: Identifier) -> str:
+        return identifier.uuid if identifier.type == "uuid" else f"<id of {kind} {identifier.name}>"
+
+    block: NutanixSpec = pool.block
+    cluster, subnets = block.placement(pool)
+    sources = [disk.data_source for disk in block.data_disks if disk.data_source]
+    return Ids(
+        boot_image=stand_in("image", block.image) if block.image else "<id of the release's image>",
+        cluster=stand_in("cluster", cluster),
+        subnets=tuple(stand_in("subnet", subnet) for subnet in subnets),
+        project=stand_in("project", block.project) if block.project else None,
+        categories=tuple(f"<id of category {tag}>" for tag in block.tags(pool)),
+        gpus=tuple(
+            {key: f"<{key} of GPU {gpu}>" for key in ("mode", "vendor", "deviceId")} for gpu in block.gpus
+        ),
+        disk_images={str(source): stand_in("image", source) for source in sources},
+    )
+
+
+def vm_request(intent: MachineIntent, lookups: Lookups) -> Json:
+    block: NutanixSpec = intent.block
+    ids = lookups if isinstance(lookups, Ids) else placeholder_ids(intent.pool)
+    size = intent.size
+    system_disk = (size and size.root_disk) or block.system_disk_size or DEFAULT_SYSTEM_DISK
+    request = {
+        "name": intent.name,
+        "description": describe(intent.marks),
+        "cluster": {"extId": ids.cluster},
+        "project": ids.project and {"extId": ids.project},
+        "categories": [{"extId": category} for category in ids.categories],
+        "numSockets": size.cores if size else block.vcpu_sockets,
+        "numCoresPerSocket": 1 if size else block.vcpus_per_socket,
+        "memorySizeBytes": size.memory if size else block.memory_size,
+        "machineType": "Q35" if block.boot_type == "SecureBoot" else None,
+        "bootConfig": _boot_config(block),
+        "disks": [
+            _drive("SCSI", 0, system_disk, intent.boot_image or ids.boot_image),
+            *_drives("Disk", block, ids),
+        ],
+        "cdRoms": _drives("CDRom", block, ids),
+        "nics": [{"networkInfo": {"subnet": {"extId": subnet}}} for subnet in ids.subnets],
+        "gpus": [dict(gpu) for gpu in ids.gpus],
+        "guestCustomization": {"config": _cloud_init(intent)},
+    }
+    return {key: value for key, value in request.items() if value}
+
+
+def _typed(name: str, **fields: Any) -> Json:
+    return {"$objectType": f"vmm.v4.ahv.config.{name}", **fields}
+
+
+def _boot_config(block: NutanixSpec) -> Json:
+    if block.boot_type in ("UEFI", "SecureBoot"):
+        return _typed("UefiBoot", isSecureBootEnabled=block.boot_type == "SecureBoot")
+    return _typed("LegacyBoot", bootOrder=["CDROM", "DISK", "NETWORK"])
+
+
+def _drive(bus: str, index: int, size: int, image: str | None, **storage: Any) -> Json:
+    backing = _typed("VmDisk", diskSizeBytes=size, **storage)
+    if image:
+        backing["dataSource"] = {"reference": _typed("ImageReference", imageExtId=image)}
+    return {"diskAddress": {"busType": bus, "index": index}, "backingInfo": backing}
+
+
+def _drives(device: str, block: NutanixSpec, ids: Ids) -> list[Json]:
+    drives = []
+    for slot, disk in zip(block.slots, block.data_disks, strict=True):
+        if slot.device != device:
+            continue
+        storage: Json = {}
+        if container := disk.storage_config.storage_container:
+            storage["storageContainer"] = {"extId": container.uuid}
+        if disk.storage_config.disk_mode == "Flash":
+            storage["storageConfig"] = {"isFlashModeEnabled": True}
+        image = ids.disk_images[str(disk.data_source)] if disk.data_source else None
+        drives.append(_drive(slot.bus, slot.position, disk.disk_size, image, **storage))
+    return drives
+
+
+def _cloud_init(intent: MachineIntent) -> Json:
+    # A replayed request id should come with the same body, so nothing here is random.
+    metadata = json.dumps({"hostname": intent.name, "uuid": stable_uuid("instance", intent.name)})
+    return _typed(
+        "CloudInit",
+        datasourceType="CONFIG_DRIVE_V2",
+        metadata=base64.b64encode(metadata.encode()).decode(),
+        cloudInitScript=_typed("Userdata", value=with_hostname(intent.user_data, intent.name).base64),
+    )
