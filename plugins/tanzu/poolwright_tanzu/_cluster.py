@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from poolwright.plugin import OWNER_MARK, InvalidRequest, Owner
-
 from poolwright_tanzu._entries import Entry, edits, removable_fields
 from poolwright_tanzu._releases import release_name, release_of
 

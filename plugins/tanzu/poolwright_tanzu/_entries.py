@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from poolwright.plugin import Bytes, Duration
 from pydantic import TypeAdapter, ValidationError
 
+from poolwright.plugin import Bytes, Duration
 from poolwright_tanzu._releases import release_of
 
 Entry = Mapping[str, Any]

@@ -10,7 +10,6 @@ from typing import Any
 
 from poolwright.plugin import Denied, Machine, Owner, State
 from poolwright.plugin.kube import Object, api_path
-
 from poolwright_tanzu._entries import Entry, volume_size
 from poolwright_tanzu._releases import kubernetes_version, release_of
 from poolwright_tanzu._supervisor import Supervisor

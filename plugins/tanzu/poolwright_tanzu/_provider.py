@@ -6,7 +6,6 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from poolwright.plugin import Context, Launch, Pool, PoolProvider, PoolState
-
 from poolwright_tanzu._cluster import LiveCluster
 from poolwright_tanzu._entries import ROLLING, Entry, describe, removable_fields
 from poolwright_tanzu._progress import Progress, read_progress
@@ -27,7 +26,7 @@ class TanzuProvider(PoolProvider):
         super().__init__(pool, context)
         self._supervisor = Supervisor(pool, context)
         loopback = urlsplit(self._supervisor.client.host).hostname in ("127.0.0.1", "::1", "localhost")
-        self.lag, self.poll_interval = (0, 0.5) if loopback else (10, 10)
+        self.poll_interval = 0.5 if loopback else 10
 
     def observe(self, launch: Launch, replicas: int | None) -> PoolState:
         wanted = launch.request if replicas is None else launch.request | {"replicas": replicas}
@@ -117,6 +116,7 @@ def _present(cluster: LiveCluster, entry: Entry, wanted: Entry, progress: Progre
     if owned and not changes and cluster.written_fields != removable_fields(wanted):
         changes.append("the mark's record of the fields that the manifest sets")
     count = progress.count(entry)
+    shell = cluster.is_last and entry.get("replicas") == 0
     kept = "this is the cluster's last pool, so it is scaled to 0 and its entry stays"
     return PoolState(
         exists=True,
@@ -127,6 +127,7 @@ def _present(cluster: LiveCluster, entry: Entry, wanted: Entry, progress: Progre
         replaces=not ROLLING.isdisjoint(edits),
         unready=progress.unready(entry),
         failure="" if changes else progress.failure(entry),
-        emptied=cluster.is_last and entry.get("replicas") == 0 and not progress.machines,
+        busy="the Supervisor is emptying the pool" if shell and progress.machines else "",
+        emptied=shell and not progress.machines,
         delete_warnings=(kept,) if cluster.is_last else (),
     )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from poolwright.plugin import Cluster, Document, Documents, InvalidManifest, Pool, Problem
-
 from poolwright_tanzu._spec import TanzuKubernetesCluster, TanzuPool, Topology, repeats
 
 _NODE_POOLS = "spec.topology.nodePools"

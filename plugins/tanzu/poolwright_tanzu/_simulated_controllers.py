@@ -6,7 +6,6 @@ from typing import Any
 
 from poolwright.plugin import State, digest
 from poolwright.testing import KubeSimulator
-
 from poolwright_tanzu._releases import release_of
 
 Object = dict[str, Any]

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from poolwright.plugin import Clock, Pool, digest
-from poolwright.testing import KubeSimulator, Request, Response, SimulatedMachine
 from pydantic import ValidationError
 
+from poolwright.plugin import Clock, Pool, digest
+from poolwright.testing import KubeSimulator, Request, Response, SimulatedMachine
 from poolwright_tanzu._releases import release_of
 from poolwright_tanzu._simulated_controllers import CLUSTER_API, INFRASTRUCTURE_API, Deployment, Object
 from poolwright_tanzu._spec import OS_IMAGE, TanzuPool

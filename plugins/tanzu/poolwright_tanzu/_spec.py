@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from poolwright.plugin import (
     Bytes,
     Duration,
@@ -17,8 +19,6 @@ from poolwright.plugin import (
     Taint,
     matching,
 )
-from pydantic import Field
-
 from poolwright_tanzu._releases import matches, release_name
 
 OS_IMAGE = "run.tanzu.vmware.com/resolve-os-image"

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 
 from kubernetes.client import ApiClient
+
 from poolwright.plugin import Context, InputError, InvalidRequest, Pool
 from poolwright.plugin.kube import Conflict, KubeClient, api_path
-
 from poolwright_tanzu._cluster import LiveCluster, Patch
 
 KUBECONFIG_VARIABLE = "POOLWRIGHT_TANZU_KUBECONFIG"
@@ -32,7 +32,7 @@ def _connect(context: Context) -> KubeClient:
 class Supervisor:
     def __init__(self, pool: Pool, context: Context) -> None:
         self.client = _connect(context)
-        self.namespace = pool.namespace or os.environ.get(NAMESPACE_VARIABLE, "")
+        self.namespace = pool.namespace or os.environ.get(NAMESPACE_VARIABLE) or self.client.namespace
         if not self.namespace:
             raise InputError(
                 f"the cluster {pool.cluster_name} has no namespace; "

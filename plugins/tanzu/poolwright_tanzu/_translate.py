@@ -3,7 +3,6 @@
 from typing import Any
 
 from poolwright.plugin import MachineIntent, format_bytes
-
 from poolwright_tanzu._spec import TanzuPool, TimedTaint, Volume
 
 
