@@ -13,7 +13,6 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from poolwright.plugin import Launch, MachineName, digest
-
 from poolwright_aws._translate import tag_list, tag_map
 
 STEM_MARK = "poolwright-stem"

@@ -16,8 +16,8 @@ from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 from botocore.loaders import create_loader
-from poolwright.plugin import Context, InputError, Pacer, Pool, Transient
 
+from poolwright.plugin import Context, InputError, Pacer, Pool, Transient
 from poolwright_aws._cluster import cluster_settings
 from poolwright_aws._errors import SDK_ERRORS, provider_error
 
@@ -53,6 +53,10 @@ def filters(criteria: Iterable[tuple[str, Iterable[str]]]) -> list[Json]:
     return [{"Name": name, "Values": list(values)} for name, values in criteria]
 
 
+def belongs_to_aws(url: str) -> bool:
+    return (urlsplit(url).hostname or "").endswith(_AWS_DOMAINS)
+
+
 class Ec2:
     def __init__(self, context: Context, region: str, endpoint: str) -> None:
         self._context = context
@@ -65,10 +69,10 @@ class Ec2:
             ) from None
         except (BotoCoreError, ValueError) as error:
             raise InputError(f"cannot set up the EC2 client: {error}") from None
-        self._client.meta.events.register("before-call.ec2", _limit_wait, unique_id="poolwright-timeout")
+        for event, handler in (("before-call", _limit_wait), ("before-parse", _keep_status)):
+            self._client.meta.events.register(f"{event}.ec2", handler, unique_id=f"poolwright-{event}")
         self.region: str = self._client.meta.region_name
-        host = urlsplit(self._client.meta.endpoint_url).hostname or ""
-        self.live = host.endswith(_AWS_DOMAINS) and not _mocked()
+        self.live = belongs_to_aws(self._client.meta.endpoint_url) and not _mocked()
         """Whether this is EC2 itself, with its lag and its rate limits, and not a stand-in."""
 
     @classmethod
@@ -131,6 +135,12 @@ def _limit_wait(context: Json, **_: object) -> None:
     # A client's time-outs are fixed when it is made, but botocore lets a request's context override this one.
     if seconds := _read_timeout.get():
         context["read_timeout"] = seconds
+
+
+def _keep_status(response_dict: Json, **_: object) -> None:
+    # botocore gives up on a gateway's error page, and its status and Retry-After would be lost.
+    if _read_timeout.get() and response_dict["status_code"] >= 300 and b"<Code>" not in response_dict["body"]:
+        response_dict["body"] = b"<Response><Errors><Error><Code/></Error></Errors></Response>"
 
 
 def _mocked() -> bool:

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from poolwright.plugin import Pool, Settings, matching
 from pydantic import Field
 
+from poolwright.plugin import Pool, Settings, matching
 from poolwright_aws._fields import TagKey
 
 HTTP_TOKENS = "hypershift.openshift.io/ec2-instance-metadata-http-tokens"

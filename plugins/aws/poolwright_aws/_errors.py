@@ -4,6 +4,7 @@ import re
 
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
+
 from poolwright.plugin import (
     Denied,
     InvalidRequest,
@@ -76,7 +77,7 @@ def provider_error(operation: str, error: Exception) -> ProviderError:
 
 
 def _refusal(operation: str, error: exceptions.ClientError) -> ProviderError:
-    details, reply = error.response.get("Error", {}), error.response.get("ResponseMetadata", {})
+    details, reply = error.response.get("Error") or {}, error.response.get("ResponseMetadata", {})
     status = reply.get("HTTPStatusCode", 400)
     code = details.get("Code") or f"HTTP {status}"
     text = (details.get("Message") or "").partition(" Encoded authorization failure message")[0]

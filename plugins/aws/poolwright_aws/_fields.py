@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from poolwright.plugin import MARK_PREFIX, Spec, matching
 from pydantic import AfterValidator, Field
+
+from poolwright.plugin import MARK_PREFIX, Spec, matching
 
 DEFAULT_VOLUME_TYPE = "gp3"
 SMALLEST_VOLUME_GIB = 8

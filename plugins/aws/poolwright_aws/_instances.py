@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from poolwright.plugin import Machine, Owner, State
-
 from poolwright_aws._batches import names_in
 from poolwright_aws._translate import tag_map
 
@@ -18,6 +17,8 @@ LISTED_STATES = {
     "stopped": State.STOPPED,
     "shutting-down": State.DELETING,
 }
+# An instance whose batch tags were damaged is still the pool's. This revision makes it an outdated one.
+_NO_REVISION = "1unknown"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +56,7 @@ def machine_from(instance: Mapping[str, Any], owner: Owner) -> Machine:
     private_name = instance.get("PrivateDnsName", "")
     hostnames = (private_name, private_name.partition(".")[0], instance.get("PublicDnsName"))
     return Machine(
-        # With damaged batch tags it has no slot, but it is still the pool's to delete.
-        name=names[index] if index < len(names) else owner.name(instance_id),
+        name=names[index] if index < len(names) else str(owner.machine_name(_NO_REVISION, index)),
         id=instance_id,
         state=state,
         # LaunchTime moves at every start; the first interface was attached once.

@@ -9,7 +9,6 @@ from poolwright.plugin import (
     Transient,
     Waiting,
 )
-
 from poolwright_aws._batches import Batch
 from poolwright_aws._client import Ec2, Json
 from poolwright_aws._errors import TokenTerminated, TokenUsed
@@ -53,10 +52,14 @@ class Launcher:
             reply = self._ec2.call("RunInstances", **batch.request(attempt, accept_part))
         except TokenUsed as error:
             if isinstance(error, TokenTerminated) and len(batch.names) == 1:
+                # Its one instance is dead for certain. The look-up spares a call for each later token.
+                self._look_up(batch, batch.token(attempt))
                 return []
             return self._earlier_launch(batch, batch.token(attempt), lag)
         if not reply.get("Instances"):
             raise Transient("RunInstances: the reply names no instance")
+        if all(map(is_dead, reply["Instances"])):
+            self._look_up(batch, batch.token(attempt))
         return list(reply["Instances"])
 
     def _earlier_launch(self, batch: Batch, token: str, lag: float) -> list[Json]:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from poolwright.plugin import BootImages, Context, InvalidRequest, Pool, ProviderError
-
 from poolwright_aws._client import Ec2, Json, filters
 from poolwright_aws._cluster import cluster_settings
 from poolwright_aws._errors import NotFound

@@ -26,7 +26,6 @@ from poolwright.plugin import (
     Transient,
     Waiting,
 )
-
 from poolwright_aws._batches import batches_of
 from poolwright_aws._client import Ec2
 from poolwright_aws._errors import NotFound, Protected

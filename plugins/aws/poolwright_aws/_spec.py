@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from poolwright.plugin import GIB, BootImages, Launch, PlatformSpec, Pool, Problem
 from pydantic import Field
 
+from poolwright.plugin import GIB, BootImages, Launch, PlatformSpec, Pool, Problem
 from poolwright_aws._batches import batches_of
 from poolwright_aws._cluster import (
     HTTP_TOKENS,
@@ -21,8 +21,8 @@ from poolwright_aws._cluster import (
 from poolwright_aws._fields import SMALLEST_VOLUME_GIB, Placement, Resource, Subnet, Tag, Text, Volume
 from poolwright_aws._translate import AwsLookups, release_ami
 
-# EC2 allows 50. The core's marks take up to seven, a batch's two, and Name one.
-MOST_TAGS = 40
+# EC2 allows 50. The core's marks take up to eight, a batch's two, and Name one.
+MOST_TAGS = 39
 
 
 class AwsSpec(PlatformSpec):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from poolwright.plugin import GIB, OWNER_MARK, BootImages, Lookups, MachineIntent, Pool
-
 from poolwright_aws._cluster import default_profile, http_tokens, wants_public_ips, worker_group
 from poolwright_aws._fields import DEFAULT_VOLUME_TYPE, Placement, Volume
 

@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from moto.core.request import Request as MotoRequest
+
 from poolwright.plugin import Clock, Pool, State
 from poolwright.testing import Fault, Request, Response, SimulatedMachine, Simulator
-
 from poolwright_aws._batches import names_in
 from poolwright_aws._cluster import cluster_settings
 from poolwright_aws._instances import LISTED_STATES

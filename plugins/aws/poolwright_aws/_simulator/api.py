@@ -10,8 +10,8 @@ from moto.ec2.responses import EC2Response
 from moto.ec2.utils import passes_filter_dict
 from moto.iam.responses import IamResponse
 from moto.sts.responses import TokenResponse
-from poolwright.testing import Response
 
+from poolwright.testing import Response
 from poolwright_aws._simulator.account import Account, Region
 from poolwright_aws._simulator.fleet import Fleet, TokenUse
 from poolwright_aws._simulator.launch import (
@@ -201,6 +201,12 @@ class Ec2Api(Api, EC2Response):  # type: ignore[misc]
         if not set(self.params.get("ImageIds", ["any"])) <= self.ec2_backend.amis.keys():
             self.ec2_backend.load_public_images()
         return super().describe_images()
+
+    def describe_instance_types(self) -> str:
+        return reply("DescribeInstanceTypes", super().describe_instance_types().result)
+
+    def describe_instance_type_offerings(self) -> str:
+        return reply("DescribeInstanceTypeOfferings", super().describe_instance_type_offerings().result)
 
     def describe_security_groups(self) -> Any:
         try:

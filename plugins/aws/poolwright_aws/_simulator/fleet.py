@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from moto.ec2.models.instances import InstanceState, StateReason
+
 from poolwright.testing import Simulator
 
 _TERMINATED_ARE_LISTED_FOR = 3600

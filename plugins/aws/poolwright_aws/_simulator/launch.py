@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
-from poolwright.testing import Reject
 
+from poolwright.testing import Reject
 from poolwright_aws._simulator.account import Region
 from poolwright_aws._simulator.wire import refusal
 from poolwright_aws._translate import tag_map

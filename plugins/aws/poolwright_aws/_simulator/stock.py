@@ -7,8 +7,8 @@ from typing import Any
 from moto.ec2.models.security_groups import SecurityGroup
 from moto.ec2.models.subnets import Subnet
 from moto.ec2.models.vpcs import VPC
-from poolwright.plugin import InputError, Pool, digest
 
+from poolwright.plugin import InputError, Pool, digest
 from poolwright_aws._cluster import cluster_settings, default_profile, worker_group
 from poolwright_aws._fields import Resource
 from poolwright_aws._simulator.account import IMAGES, Account, Region

@@ -7,6 +7,7 @@ from uuid import uuid4
 from xml.sax.saxutils import escape
 
 from moto.core.utils import get_service_model
+
 from poolwright.testing import Reject, Response
 
 XML = {"Content-Type": "text/xml;charset=UTF-8"}
@@ -29,9 +30,9 @@ def reply(operation: str, result: Mapping[str, Any]) -> str:
 
 def _content(shape: Any, value: Any) -> str:
     if shape.type_name == "structure":
-        return "".join(
-            _element(shape.members[key], key, item) for key, item in value.items() if item is not None
-        )
+        members = shape.members
+        known = ((key, item) for key, item in value.items() if item is not None and key in members)
+        return "".join(_element(members[key], key, item) for key, item in known)
     if shape.type_name == "list":
         return "".join(_element(shape.member, "item", item) for item in value)
     if isinstance(value, datetime):

@@ -1,0 +1,182 @@
+"""Where the client points, whose credentials it uses, and what it makes of each kind of reply."""
+
+import os
+
+import boto3
+import pytest
+from moto import mock_aws
+
+import poolwright
+from poolwright.plugin import (
+    Context,
+    Denied,
+    InputError,
+    InvalidRequest,
+    OutOfCapacity,
+    QuotaExceeded,
+    Throttled,
+    Transient,
+)
+from poolwright.testing import Response
+from poolwright.testing.conformance import Rig
+from poolwright_aws._client import Ec2, belongs_to_aws
+from poolwright_aws._provider import Ec2Provider
+from poolwright_aws._simulator import SECRET_KEY, AwsSimulator
+from poolwright_aws._simulator.wire import refusal
+from tests.aws.support import Process, cluster_document, console, operations, pool_document, tags
+
+
+class Scripted(AwsSimulator):
+    reply = None
+
+    def handle(self, request):
+        return self.reply or super().handle(request)
+
+
+@pytest.fixture
+def rig():
+    with Rig(Scripted) as rig:
+        yield rig
+
+
+def signers(simulator):
+    return {call.request.headers["Authorization"].split("=")[1].split("/")[0] for call in simulator.calls}
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "kind"),
+    [
+        (503, "RequestLimitExceeded", Throttled),
+        (500, "InternalError", Transient),
+        (502, "SomethingNew", Transient),
+        (500, "InsufficientInstanceCapacity", OutOfCapacity),
+        (400, "InsufficientFreeAddressesInSubnet", OutOfCapacity),
+        (400, "VcpuLimitExceeded", QuotaExceeded),
+        (400, "MaxSpotInstanceCountExceeded", QuotaExceeded),
+        (400, "TagLimitExceeded", InvalidRequest),
+        (400, "Unsupported", InvalidRequest),
+        (401, "AuthFailure", Denied),
+        (400, "OptInRequired", Denied),
+    ],
+)
+def test_an_error_gets_its_class_and_no_retry_from_the_sdk(rig, status, code, kind):
+    rig.simulator.reply = refusal(status, code, "the words").response
+    with pytest.raises(kind, match=f"{code}: the words") as failure:
+        console(rig).call("DescribeInstances")
+    assert type(failure.value) is kind
+    assert len(operations(rig)) == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [Response(200, b"<html><body>Sign in</body></html>"), Response(200, b"{}"), Response(502, b"<html>Bad")],
+)
+def test_a_gateways_page_is_not_an_empty_pool(rig, reply):
+    provider = Process(rig, rig.load(pool_document())).provider
+    rig.simulator.reply = reply
+    with pytest.raises(Transient):
+        provider.list()
+
+
+def test_retry_after_holds_the_next_call_back(rig):
+    provider = Process(rig, rig.load(pool_document())).provider
+    rig.simulator.reply = Response(429, b"", {"Retry-After": "7"})
+    with pytest.raises(Transient):
+        provider.list()
+    rig.simulator.reply = None
+    provider.list()
+    assert rig.clock.monotonic() == 7
+
+
+def test_credentials_that_a_server_quotes_are_concealed(rig):
+    rig.simulator.reply = refusal(401, "AuthFailure", f"bad key {SECRET_KEY}").response
+    with pytest.raises(Denied, match="bad key") as failure:
+        rig.plan(rig.load(pool_document()))
+    assert SECRET_KEY not in str(failure.value)
+
+
+def test_a_parameter_that_botocore_rejects_is_named_without_its_value(rig):
+    with pytest.raises(InvalidRequest, match="ImageId") as failure:
+        console(rig).call("RunInstances", MinCount=1, MaxCount=1, ImageId=["the secret"])
+    assert "the secret" not in str(failure.value)
+
+
+def test_the_clusters_endpoint_wins_except_in_a_sandbox(rig):
+    with AwsSimulator() as other:
+        endpoints = [{"name": "s3", "url": rig.simulator.url}, {"name": "ec2", "url": other.url}]
+        pool = rig.load(cluster_document(serviceEndpoints=endpoints), pool_document())
+        Ec2Provider(pool, Context()).list()
+        assert (len(other.calls), len(rig.simulator.calls)) == (1, 0)
+        Ec2Provider(pool, Context(sandboxed=True)).list()
+        assert (len(other.calls), len(rig.simulator.calls)) == (1, 1)
+
+
+def test_the_callers_session_or_client_signs_the_calls(rig):
+    session = boto3.Session("AKIACALLER", "the caller's secret", region_name="us-east-1")
+    pool = rig.load(cluster_document(), pool_document())
+    for lent in (session, session.client("ec2")):
+        rig.status(pool, session=lent)
+    assert signers(rig.simulator) == {"AKIACALLER"}
+    with pytest.raises(InputError, match="needs ec2 in us-east-1"):
+        rig.status(pool, session=session.client("ec2", "eu-west-1"))
+    rig.status(pool, session=object())
+    assert len(signers(rig.simulator)) == 2
+
+
+def test_a_missing_region_or_credential_says_what_to_set(rig):
+    pool = rig.load(pool_document())
+    del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["AWS_DEFAULT_REGION"]
+    with pytest.raises(Denied, match="AWS_PROFILE"):
+        rig.status(pool)
+    del os.environ["AWS_REGION"]
+    with pytest.raises(InputError, match="AWS_REGION"):
+        rig.status(pool)
+
+
+def test_only_awss_own_addresses_are_taken_to_lag(rig):
+    assert belongs_to_aws("https://vpce-1.ec2.us-east-1.vpce.amazonaws.com:443")
+    assert not belongs_to_aws("https://ec2.amazonaws.com.example")
+    assert Ec2Provider(rig.load(pool_document()), Context()).lag == 0
+
+
+def test_pools_share_look_ups_for_a_minute(rig):
+    context = Context(clock=rig.clock)
+
+    def look_up(name):
+        Ec2Provider(rig.load(pool_document(name=name, ami="ami-0a")), context).look_up(None)
+        return len(operations(rig))
+
+    assert (look_up("first"), look_up("second")) == (2, 0)
+    rig.clock.advance(61)
+    assert look_up("third") == 2
+
+
+def test_two_simulators_share_nothing_and_each_serves_iam_and_sts(rig):
+    rig.apply(rig.load(pool_document(1, instanceProfile="own")))
+    session = boto3.Session()
+    with AwsSimulator() as other:
+        assert Ec2(Context(), "us-east-1", other.url).instances({}) == []
+        assert (
+            session.client("iam", endpoint_url=other.url).list_instance_profiles()["InstanceProfiles"] == []
+        )
+    assert len(session.client("iam").list_instance_profiles()["InstanceProfiles"]) == 1
+    assert session.client("sts").get_caller_identity()["Account"] == rig.simulator.account.id
+
+
+def test_a_pool_lives_its_whole_life_under_plain_moto(monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    with mock_aws():
+        ec2 = Ec2(Context(), "", "")
+        subnet = ec2.call("DescribeSubnets")["Subnets"][0]["SubnetId"]
+        block = {"ami": "ami-12c6146b", "subnet": {"id": subnet}, "securityGroups": None}
+        for edit in ({}, {"resourceTags": tags(a="b")}, {"placement": {"marketType": "Spot"}}):
+            [pool] = poolwright.load(pool_document(2, **block, **edit))
+            assert poolwright.apply(pool, user_data=b"{}", no_drain=True, timeout=20).ready == 2
+            assert not poolwright.plan(pool).changes
+        provider = Ec2Provider(pool, Context())
+        machines = provider.list()
+        assert (provider.lag, len(machines)) == (0, 2)
+        assert poolwright.destroy(pool).converged
+        assert provider.delete(machines) == [None, None]
+        assert ec2.call("DescribeVolumes")["Volumes"] == []
+        assert ec2.call("DescribeNetworkInterfaces")["NetworkInterfaces"] == []

@@ -1,0 +1,17 @@
+from poolwright.testing.conformance import MachineConformance
+from poolwright_aws._simulator import AwsSimulator
+from tests.aws.support import SUBNET, by_filter, tags
+
+BLOCK = {
+    "instanceType": "m5.large",
+    "subnet": {"id": SUBNET},
+    "securityGroups": [by_filter("tag:Name", "workers")],
+    "resourceTags": tags(team="platform"),
+}
+
+
+class TestAws(MachineConformance):
+    simulator_class = AwsSimulator
+    platform_type = "AWS"
+    block = BLOCK
+    edited_block = BLOCK | {"instanceType": "m5.xlarge"}
