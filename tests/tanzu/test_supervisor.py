@@ -123,6 +123,14 @@ def test_the_plan_names_the_field_and_warns_of_a_possible_roll(rig):
     assert "labels or taints" in plan.warnings[0]
 
 
+def test_the_plan_shows_volumes_in_brief(rig):
+    applied(rig, volumes=[volume()])
+    (action,) = rig.plan(load(rig, volumes=[volume("1Ti", storageClass="silver")])).actions
+    assert action.reason == (
+        "volumes: [images 50Gi at /var/lib/images] -> [images 1Ti at /var/lib/images on silver]"
+    )
+
+
 def test_order_spelling_and_the_servers_defaults_are_no_change(rig):
     pool = applied(rig, volumes=[volume("1Gi"), volume(name="b")], taints=[TAINT], nodeDrainTimeout="90s")
     live(rig, pool).update(

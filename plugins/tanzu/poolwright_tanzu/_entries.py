@@ -71,4 +71,11 @@ def _shown(field: str, value: Any) -> str:
         return "unset"
     if field == "tkr":
         return release_of({field: value})
+    if field == "volumes":
+        return f"[{', '.join(map(_shown_volume, value))}]"
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def _shown_volume(volume: Entry) -> str:
+    storage = f" on {volume['storageClass']}" if volume.get("storageClass") else ""
+    return f"{volume['name']} {volume['capacity'].get('storage')} at {volume['mountPath']}{storage}"
