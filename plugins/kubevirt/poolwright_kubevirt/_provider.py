@@ -36,7 +36,7 @@ from poolwright_kubevirt._status import (
 )
 from poolwright_kubevirt._translate import shared_objects
 
-_WORKERS = 32
+_WORKERS = 50
 _SLOW_START = timedelta(minutes=2)
 
 
