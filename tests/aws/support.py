@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cached_property
 from urllib.parse import parse_qsl
 
 from poolwright.plugin import (
@@ -9,6 +10,7 @@ from poolwright.plugin import (
     MachineIntent,
     UserData,
 )
+from poolwright.testing.conformance import Rig
 from poolwright_aws._client import Ec2
 from poolwright_aws._provider import Ec2Provider
 from poolwright_aws._translate import run_instances_request
@@ -17,6 +19,17 @@ SUBNET = "subnet-0aaaaaaaaaaaaaaaa"
 GROUP = "sg-0aaaaaaaaaaaaaaaa"
 RESERVATION = "cr-0aaaaaaaaaaaaaaaa"
 RELEASE = {"image": "registry.example.com/release:4.18.0"}
+
+
+class OneClientRig(Rig):
+    """Lends every run one client, since making one costs more than most runs. test_client.py does without."""
+
+    @cached_property
+    def client(self):
+        return Ec2(Context(), "us-east-1", self.simulator.url)._client
+
+    def _run(self, options):
+        return super()._run({"session": self.client} | options)
 
 
 def pool_document(replicas=3, spec=None, annotations=None, name="workers", **block):
@@ -87,7 +100,8 @@ def fault_once(rig, operation, fault):
 
 def console(rig, region="us-east-1"):
     """Return a client for what someone does beside Poolwright."""
-    return Ec2(Context(), region, rig.simulator.url)
+    lent = getattr(rig, "client", None) if region == "us-east-1" else None
+    return Ec2(Context(session=lent), region, rig.simulator.url)
 
 
 class Process:
@@ -95,7 +109,7 @@ class Process:
 
     def __init__(self, rig, pool):
         self.pool = pool
-        self.provider = Ec2Provider(pool, Context(clock=rig.clock, sandboxed=True))
+        self.provider = Ec2Provider(pool, Context(clock=rig.clock, session=getattr(rig, "client", None)))
         self.provider.lag = rig.simulator.lag
         self._images = BootImages(pool.arch, rig.simulator.boot_images)
 

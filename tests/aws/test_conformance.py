@@ -1,6 +1,8 @@
+import pytest
+
 from poolwright.testing.conformance import MachineConformance
 from poolwright_aws._simulator import AwsSimulator
-from tests.aws.support import SUBNET, by_filter, tags
+from tests.aws.support import SUBNET, OneClientRig, by_filter, tags
 
 BLOCK = {
     "instanceType": "m5.large",
@@ -15,3 +17,8 @@ class TestAws(MachineConformance):
     platform_type = "AWS"
     block = BLOCK
     edited_block = BLOCK | {"instanceType": "m5.xlarge"}
+
+    @pytest.fixture
+    def rig(self):
+        with OneClientRig(AwsSimulator) as rig:
+            yield rig

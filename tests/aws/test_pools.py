@@ -72,7 +72,13 @@ def test_the_instance_has_what_the_pool_asks_for(rig):
         rootVolume={"size": 50, "type": "io2", "iops": 4000, "encryptionKey": "alias/disks"},
         placement={"tenancy": "dedicated", "capacityReservation": {"id": RESERVATION}},
     )
-    applied(rig, cluster_document(region="eu-west-1", worker_group="sg-0b"), pool, user_data=b"\x1f\x8b\xff")
+    applied(
+        rig,
+        cluster_document(region="eu-west-1", worker_group="sg-0b"),
+        pool,
+        user_data=b"\x1f\x8b\xff",
+        session=None,
+    )
     [instance] = instances(rig, "eu-west-1")
     [volume] = console(rig, "eu-west-1").call("DescribeVolumes")["Volumes"]
     groups = {group["GroupId"] for group in instance["SecurityGroups"]}
@@ -317,10 +323,10 @@ def test_with_no_group_a_plan_warns_and_the_vpcs_default_is_used(rig):
     ],
 )
 def test_published_manifests_run_as_they_are(rig, name):
-    pool = applied(rig, shared(f"manifests/{name}.yaml"))
+    pool = applied(rig, shared(f"manifests/{name}.yaml"), session=None)
     assert rig.translate(pool)
     assert len(names(rig)) == (pool.replicas or pool.autoscaling.min)
-    assert rig.destroy(pool).converged
+    assert rig.destroy(pool, session=None).converged
     assert rig.simulator.inventory() == {}
 
 
