@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from datetime import datetime
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 from botocore.loaders import create_loader
+from botocore.utils import parse_timestamp
 
 from poolwright.plugin import Context, InputError, Pacer, Pool, Transient
 from poolwright_aws._cluster import cluster_settings
@@ -170,9 +172,18 @@ def _make_client(context: Context, region: str, endpoint: str) -> tuple[Any, Any
     return make("ec2", region_name=region or None, endpoint_url=endpoint or None, config=config), session
 
 
+def _parse_time(value: Any) -> Any:
+    """Try the standard library first: a listing has three times for each instance, and dateutil is slow."""
+    with suppress(TypeError, ValueError):
+        if (moment := datetime.fromisoformat(value)).tzinfo:
+            return moment
+    return parse_timestamp(value)
+
+
 def _own_session() -> Any:
     session = botocore.session.Session()
     session.register_component("data_loader", _model_loader(session.get_config_variable("data_path")))
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     # This also bounds the calls that fetch credentials, such as AssumeRole.
     session.set_default_client_config(Config(**_SETTINGS))
     # Every other AWS tool reads AWS_REGION; botocore knows only the older name.
