@@ -1,9 +1,11 @@
 """Creates that are safe to repeat. Prism Central accepts duplicate names, and replays request ids.
 
-An id is derived from the name and an attempt number. Names come back (scale down and up, destroy and
-apply), so each run walks the attempts from 0 to the first whose task is alive or whose result exists.
+Names come back (scale down and up, destroy and apply), so an id is derived from the name, the task that
+last deleted that name, and an attempt number. Each run walks the attempts from 0 to the first whose task
+is alive or whose result exists.
 """
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -24,12 +26,23 @@ class Creation(NamedTuple):
     """None while it cannot be read yet."""
 
 
+class Past(NamedTuple):
+    """What had happened before a batch of creates."""
+
+    last_deletes: Mapping[str, str]
+    last_failure: datetime | None
+    """A replay looks like a first call, so only this tells an old failure from a new one."""
+
+
 @dataclass
 class _Attempt:
+    last_delete: str
     number: int = 0
     task: str = ""
     watched: bool = False
     """This run has seen the task unfinished, so its failure is news."""
+    awaited: bool = True
+    """No listing has shown its result yet."""
 
 
 class Creations:
@@ -40,12 +53,19 @@ class Creations:
         self._rel = rel
         self._attempts: dict[str, _Attempt] = {}
 
-    def ensure(self, name: str, body: Json, old_failures_until: datetime | None) -> Creation:
-        """Start a create, or find the one that was started. See `Tasks.newest_failure` for the time."""
-        what = f"cannot create {name}"
+    def past(self, names: Sequence[str]) -> Past:
+        tasks = sorted(self._tasks.affecting("name", names), key=lambda task: task.created)
+        deletes = {task.subject(self._rel).get("name", ""): task.id for task in tasks if task.does("delete")}
+        return Past(deletes, self._tasks.newest_failure())
+
+    def ensure(self, name: str, body: Json, past: Past) -> Creation:
+        """Start a create, or find the one that was started."""
+        what, last_delete = f"cannot create {name}", past.last_deletes.get(name, "")
+        if name not in self._attempts or self._attempts[name].last_delete != last_delete:
+            self._attempts[name] = _Attempt(last_delete)
         for _ in range(_ATTEMPTS_PER_PASS):
-            attempt = self._attempts.setdefault(name, _Attempt())
-            request_id = stable_uuid("create", name, attempt.number)
+            attempt = self._attempts[name]
+            request_id = stable_uuid("create", name, last_delete, attempt.number)
             try:
                 attempt.task = attempt.task or self._prism.write(
                     what, "POST", self._collection, body=body, request_id=request_id
@@ -55,6 +75,7 @@ class Creations:
                     return Creation(found[0]["extId"], entity=found[0])
                 self._spend(name)
                 continue
+            attempt.awaited = True
             task = self._tasks.get(attempt.task)
             if task is None or task.unfinished:
                 attempt.watched = True
@@ -62,10 +83,24 @@ class Creations:
             if creation := self._result(what, name, task):
                 return creation
             self._spend(name)
-            is_news = attempt.watched or old_failures_until is None or task.created > old_failures_until
+            is_news = attempt.watched or past.last_failure is None or task.created > past.last_failure
             if task.failed and is_news:
                 raise self._tasks.failure(what, task)
         raise Waiting(f"still looking for a request id that no earlier {name} has used")
+
+    def awaited(self, listed: Collection[str], under_way: Sequence[Task]) -> Iterator[tuple[str, Creation]]:
+        """Yield, by name, this run's creates that are alive though the listing lacks their names."""
+        running = {task.id: task for task in under_way}
+        for name, attempt in self._attempts.items():
+            attempt.awaited &= name not in listed
+            if not (attempt.awaited and attempt.task):
+                continue
+            task = running.get(attempt.task) or self._tasks.get(attempt.task)
+            id = task.subject(self._rel).get("extId", "") if task else ""
+            if task and (task.failed or (task.succeeded and self._tasks.is_gone(id, task.last_active))):
+                attempt.awaited = False
+            else:
+                yield name, Creation(id, task)
 
     def failure(self, name: str) -> ProviderError | None:
         """Return why this run's create of a name failed after it was accepted, if it did."""
@@ -77,7 +112,8 @@ class Creations:
         return self._tasks.failure(f"cannot create {name}", task)
 
     def _spend(self, name: str) -> None:
-        self._attempts[name] = _Attempt(self._attempts[name].number + 1)
+        spent = self._attempts[name]
+        self._attempts[name] = _Attempt(spent.last_delete, spent.number + 1)
 
     def _result(self, what: str, name: str, task: Task) -> Creation | None:
         """Return what a finished task made, or None if nothing is left of it under this name."""

@@ -23,6 +23,10 @@ class AlreadyExists(InvalidRequest):
     """One of the answers that a replayed create may get."""
 
 
+class TaskFailed(ProviderError):
+    """A task failed for a cause that no other class covers."""
+
+
 _BY_WORDS: tuple[tuple[str, type[ProviderError]], ...] = (
     ("RATE_LIMIT_EXCEEDED", Throttled),
     ("VMM-30303|VM_ETAG_MISMATCH", Transient),
@@ -65,6 +69,6 @@ def classify(what: str, messages: Iterable[str], status: int | None = None) -> P
     cause = "; ".join(dict.fromkeys(filter(None, messages)))
     kind = next((kind for words, kind in _BY_WORDS if re.search(words, cause)), None)
     if status is None:
-        return (kind or ProviderError)(f"{what}: {cause}")
+        return (kind or TaskFailed)(f"{what}: {cause}")
     kind = kind or _BY_STATUS.get(status) or (Transient if status >= 500 else InvalidRequest)
     return kind(f"{what}: HTTP {status}{f': {cause}' if cause else ''}")

@@ -48,7 +48,7 @@ class ReleaseImages:
         busy = {task.subject(IMAGE).get("extId") for task in under_way}
         if id := next((id for id in whole if id not in busy), None):
             return dataclasses.replace(ids, boot_image=id)
-        id, task, image = self._imports.ensure(name, dict(ids.to_import), self._tasks.newest_failure())
+        id, task, image = self._imports.ensure(name, dict(ids.to_import), self._imports.past([name]))
         if task and task.failed:
             self._delete(name, id)
             raise self._tasks.failure(f"cannot import {name}", task)

@@ -16,6 +16,7 @@ from poolwright.plugin import (
     MachineProvider,
     Pool,
     ProviderError,
+    State,
     TagChange,
     Transient,
     UserData,
@@ -25,7 +26,7 @@ from poolwright_nutanix._catalog import Catalog
 from poolwright_nutanix._client import VMS, Json, Reply, connect, literal
 from poolwright_nutanix._creations import Creations
 from poolwright_nutanix._description import describe, is_marked, marks_in
-from poolwright_nutanix._errors import NotFound
+from poolwright_nutanix._errors import NotFound, TaskFailed
 from poolwright_nutanix._images import ReleaseImages
 from poolwright_nutanix._machines import POWER_LAG, Unstarted, category_ids, machine_from, unborn
 from poolwright_nutanix._tasks import VM, Task, Tasks, by_entity
@@ -66,22 +67,27 @@ class NutanixProvider(MachineProvider):
         categories = self._category_tags(vms)
         now = self.context.clock.now()
         machines = [machine_from(vm, tasks[vm["extId"]], categories, now) for vm in vms]
-        return machines + self._being_created({vm["extId"] for vm in listed})
+        return machines + self._being_created(listed)
 
     def _category_tags(self, vms: Sequence[Json]) -> Mapping[str, str]:
         in_use = self.pool.block.categories or any(f"{MARK_PREFIX}tags" in marks_in(vm) for vm in vms)
         return self._catalog.category_tags({id for vm in vms for id in category_ids(vm)}) if in_use else {}
 
-    def _being_created(self, listed: set[str]) -> builtins.list[Machine]:
-        """Without these, a destroy right after a killed apply would end before their VMs appear."""
-        subjects = ((task, task.subject(VM)) for task in self._under_way if task.does("create"))
-        return [
-            unborn(name, vm["extId"], task.created, {})
-            for task, vm in subjects
-            if (name := vm.get("name") or "").startswith(self.pool.owner.prefix)
-            and MachineName.parse(name)
-            and vm["extId"] not in listed
-        ]
+    def _being_created(self, listed: Sequence[Json]) -> builtins.list[Machine]:
+        ids, names = {vm["extId"] for vm in listed}, {vm["name"] for vm in listed}
+        machines = {}
+        # Without those of other runs, a destroy right after a killed apply would end before they appear.
+        for task in self._under_way:
+            vm = task.subject(VM)
+            name = vm.get("name") or ""
+            ours = name.startswith(self.pool.owner.prefix) and MachineName.parse(name)
+            if ours and task.does("create") and vm["extId"] not in ids:
+                machines[name] = unborn(name, vm["extId"], task.created, {})
+        for name, own in self._creations.awaited(names, self._under_way):
+            machines[name] = unborn(
+                name, own.id, own.task.created if own.task else self.context.clock.now(), {}
+            )
+        return [*machines.values()]
 
     def look_up(self, images: BootImages) -> Lookups:
         ids = self._catalog.ids(self.pool)
@@ -92,11 +98,15 @@ class NutanixProvider(MachineProvider):
         return self._images.prepare(lookups, self._under_way)
 
     def create(self, launches: Sequence[Launch]) -> Sequence[Machine | ProviderError]:
-        old_failures_until = self._tasks.newest_failure()
+        past = self._creations.past([launch.intent.name for launch in launches])
 
         def create(launch: Launch) -> Machine:
             intent, now = launch.intent, self.context.clock.now()
-            id, task, vm = self._creations.ensure(intent.name, launch.request, old_failures_until)
+            try:
+                id, task, vm = self._creations.ensure(intent.name, launch.request, past)
+            except TaskFailed as error:
+                # The request was accepted, so this is a late failure, however soon it came.
+                return Machine(intent.name, "", State.FAILED, now, reason=str(error))
             if vm is None:
                 return unborn(intent.name, id, now, {**intent.tags, **intent.marks})
             if not is_marked(vm, intent.owner):

@@ -122,14 +122,16 @@ class Tasks:
 
     def histories(self, ids: Sequence[str]) -> dict[str, list[Task]]:
         """Return the tasks that Prism Central still has for each entity, oldest first."""
+        return by_entity(self.affecting("extId", ids))
+
+    def affecting(self, field: str, values: Sequence[str]) -> list[Task]:
+        filters = any_of(f"entitiesAffected/any(a:a/{field} eq {{}})", values)
         found: dict[str, Task] = {}
-        for tasks in self._prism.context.each(
-            self._all, any_of("entitiesAffected/any(a:a/extId eq {})", ids)
-        ):
+        for tasks in self._prism.context.each(self._all, filters):
             if isinstance(tasks, ProviderError):
                 raise tasks
             found |= {task.id: task for task in tasks}
-        return by_entity(found.values())
+        return list(found.values())
 
     def is_gone(self, id: str, made: datetime) -> bool:
         """Whether an entity that cannot be read has been deleted, and is not just too new."""
