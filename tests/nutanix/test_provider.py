@@ -80,7 +80,7 @@ def test_a_vm_that_shut_itself_down_stays_off(rig, purged):
     loaded = rig.load(pool())
     converged(rig.apply(loaded))
     vms(rig)[0]["powerState"] = "OFF"
-    # So soon after the power-on this may be a stale listing, and "stopped" would allow a delete with no drain.
+    # So soon after a power-on the listing may be stale, and "stopped" allows a delete with no drain.
     assert states(rig, loaded) == ["pending"]
     rig.clock.advance(DAY)
     if purged:
