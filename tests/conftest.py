@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CLOUD_VARIABLES = ("AWS_", "AZURE_", "IBMCLOUD_", "NUTANIX_", "KUBE", "POOLWRIGHT_")
+
+
+def loopback_names_only(resolve):
+    """pytest-socket guards connections, and a name would be looked up before one is made."""
+
+    def guarded(host, *arguments, **options):
+        if host not in (None, "127.0.0.1", "::1", "localhost"):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *arguments, **options)
+
+    return guarded
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep to one worker the tests that share the API server. Nodes are global to it."""
+    for item in items:
+        if "apiserver" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("apiserver"))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,7 +46,9 @@ def no_real_credentials(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_ACCESS_KEY_ID", "testing")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setattr(socket, "getaddrinfo", loopback_names_only(socket.getaddrinfo))
         yield
 
 

@@ -1,17 +1,21 @@
 """Make a cloud's machines match a NodePool manifest, with no management cluster and no state file."""
 
-from poolwright._api import apply, destroy, load, plan, reconcile, scale, status, translate
-from poolwright.plugin import (
-    InputError,
-    InvalidManifest,
-    Plan,
-    PluginError,
-    Pool,
-    PoolwrightError,
-    ProviderError,
-    Refused,
-    Result,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from poolwright._api import apply, destroy, load, plan, reconcile, scale, status, translate
+    from poolwright.plugin import (
+        InputError,
+        InvalidManifest,
+        Plan,
+        PluginError,
+        Pool,
+        PoolwrightError,
+        ProviderError,
+        Refused,
+        Result,
+    )
 
 __all__ = [
     "InputError",
@@ -32,3 +36,14 @@ __all__ = [
     "status",
     "translate",
 ]
+
+
+if not TYPE_CHECKING:
+    # On first use, so that a plugin's import and the command line's start pay only for what they need.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'poolwright' has no attribute {name!r}")
+        return getattr(import_module("poolwright._api" if name.islower() else "poolwright.plugin"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -279,4 +279,4 @@ class ClusterClient:
 
 class MemoryGuest(Guest):
     def __init__(self, cluster, line, context):
-        self.context, self.client = context, ClusterClient(cluster, line)
+        super().__init__(ClusterClient(cluster, line), context)

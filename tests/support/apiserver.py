@@ -1,6 +1,5 @@
 """A real kube-apiserver and etcd on loopback, installed from conda-forge on first use."""
 
-import asyncio
 import json
 import os
 import socket
@@ -12,10 +11,10 @@ from contextlib import ExitStack, contextmanager
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from filelock import FileLock
+
 from poolwright.plugin import Context, PoolwrightError
 from poolwright.plugin.kube import Conflict, KubeClient, api_path
-
+from tests.support import conda
 from tests.support.shared import ROOT
 
 PACKAGES = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"]
@@ -24,19 +23,7 @@ ADMIN_TOKEN = "test-administrator-token"
 
 
 def install():
-    import rattler
-
-    async def solve_and_install():
-        records = await rattler.solve(
-            ["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
-        )
-        await rattler.install(records, target_prefix=PREFIX, show_progress=False)
-
-    PREFIX.parent.mkdir(exist_ok=True)
-    with FileLock(PREFIX.parent / "kubernetes.lock"):
-        if not (PREFIX / "complete").exists():
-            asyncio.run(solve_and_install())
-            (PREFIX / "complete").touch()
+    conda.install(PACKAGES, PREFIX)
 
 
 def wait_for(condition, what, seconds=90):

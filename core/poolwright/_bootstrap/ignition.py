@@ -32,16 +32,21 @@ def find_ignition(pool: Pool, given: bytes | None, fallback: bytes | None, conte
     found = found or (Ignition(UserData(fallback)) if fallback else None)
     if not found:
         raise Refused(f"there is no user data for new machines; {_sources(pool)}")
-    content, limit = found.user_data.content, pool.block.user_data_limit
+    content = found.user_data.content
+    check_size(pool, content)
+    context.conceal(
+        content.decode(errors="replace").strip(), found.user_data.base64, *_bearer_tokens(content)
+    )
+    return found
+
+
+def check_size(pool: Pool, content: bytes) -> None:
+    limit = pool.block.user_data_limit
     if limit and len(content) > limit:
         raise InputError(
             f"the user data is {len(content):,} bytes, and {pool.platform} takes {limit:,} at most; "
             "use a stub that fetches the rest"
         )
-    context.conceal(
-        content.decode(errors="replace").strip(), found.user_data.base64, *_bearer_tokens(content)
-    )
-    return found
 
 
 def _sources(pool: Pool) -> str:

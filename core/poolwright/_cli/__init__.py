@@ -1,7 +1,14 @@
 """The command line."""
 
+import atexit
+import gc
+
 
 def main() -> None:
+    # Imports and SDK models make a great many objects that live until the end. Left to itself,
+    # the collector spends a quarter of a short run on visiting them.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     from poolwright._cli.app import app
 
     app(prog_name="poolwright")

@@ -266,7 +266,7 @@ def operator(
     no_drain: o.NoDrain = False,
     settle: o.Settle = None,
 ) -> int:
-    """Keep the NodePools labelled poolwright/managed=true converged, on the cluster that kubectl would use."""
+    """Keep NodePools labelled poolwright/managed=true converged, on the cluster that kubectl uses."""
     serve = resolve("poolwright._operator.main:serve", "the operator", "poolwright[operator]")
     serve(_run_options(locals()), namespace or [], lease_namespace, listen, interval)
     return Exit.DONE

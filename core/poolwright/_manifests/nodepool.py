@@ -220,11 +220,7 @@ def _config(document: Document, documents: Documents, field: str, missing: list[
             )
         elif (content := config_map.content(key)) is None:
             raise InvalidManifest(
-                [
-                    config_map.problem(
-                        ("data", key), f"is required, as spec.{field} names this ConfigMap; add it"
-                    )
-                ]
+                [config_map.problem(("data", key), f"is required, as spec.{field} names this; add it")]
             )
         else:
             try:
@@ -252,4 +248,4 @@ def _warnings(
     if custom and spec.management.upgrade_type == "InPlace":
         yield "management.replace has no effect with upgradeType InPlace"
     if not cluster and any(each.name == spec.cluster_name for each in documents.of_kind("HostedCluster")):
-        yield f"the HostedCluster {spec.cluster_name} is in another namespace than the pool, so it is not used"
+        yield f"the HostedCluster {spec.cluster_name} is not in the pool's namespace, so it is not used"

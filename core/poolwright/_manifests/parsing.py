@@ -21,6 +21,7 @@ MAX_DEPTH = 100
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEMPLATE = re.compile(rb"\{\{|\{%|<%")
+_TOO_DEEP = f"nesting passes the limit of {MAX_DEPTH} levels; flatten it"
 _UNRENDERED = f"this is an unrendered template; {RENDER_FIRST}"
 
 
@@ -86,7 +87,7 @@ class _Builder:
                 "split it, or use fewer aliases"
             )
         if height and len(self._stack) + height > MAX_DEPTH:
-            raise self._fault(f"nesting passes the limit of {MAX_DEPTH} levels; flatten it")
+            raise self._fault(_TOO_DEEP)
 
     def _close(self, done: _Open) -> tuple[Any, int]:
         if type(done.value) is Located and "<<" in done.value:
@@ -154,6 +155,8 @@ def parse(content: bytes | str, file: str) -> list[Any]:
 
 
 def _syntax_fault(content: bytes, line: int | None, error: yaml.MarkedYAMLError) -> str:
+    if "nesting" in str(error.problem):
+        return _TOO_DEEP
     lines = content.split(b"\n", line or 0)[: line or 0]
     if any(map(_TEMPLATE.search, lines[-3:])):
         return _UNRENDERED

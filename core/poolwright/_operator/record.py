@@ -52,7 +52,7 @@ class Record:
 
     @property
     def origin(self) -> dict[str, Any]:
-        """The immutable fields and the cluster, as they were when machines were last made. A stored format."""
+        """The immutable fields and the cluster, as last accepted. A stored format."""
         with suppress(ValueError):
             origin = json.loads(self.annotation(ORIGIN))
             # An export that is applied as a new object carries the old one's annotation.
@@ -97,7 +97,7 @@ class Record:
             self._patch_metadata([each for each in self.finalizers if each != FINALIZER], None)
 
     def report(self, verdict: Condition, result: Result | None = None) -> bool:
-        """Write the status if it differs, and return whether the verdict is new. With no result, the rest stays."""
+        """Write the status, and return whether the verdict is new. With no result, the rest stays."""
         old = self.item.get("status") or {}
         before = {each["type"]: each for each in old.get("conditions") or ()}
         conditions = ({} if result else before) | self._stamped(
@@ -111,11 +111,8 @@ class Record:
         if any(old.get(key) != value for key, value in status.items()):
             guard = {"resourceVersion": self.metadata["resourceVersion"]}
             self.item = self._client.patch(f"{self._path}/status", {"metadata": guard, "status": status})
-        last = before.get(verdict.type, {})
-        return (
-            last.get("reason") != verdict.reason
-            or last.get("message", "") != verdict.message[:_LONGEST_MESSAGE]
-        )
+        last, now = before.get(verdict.type, {}), conditions[verdict.type]
+        return any(last.get(key, "") != now[key] for key in ("reason", "message"))
 
     def _stamped(self, conditions: Iterable[Condition], before: dict[str, Object]) -> dict[str, Object]:
         stamped = {}

@@ -41,14 +41,14 @@ class Pass:
         self._advance()
         self._delete([each for each in decision.delete if creating_works or not each.needs_successor])
         if survey.leftovers and self._may_delete():
-            self._each(
-                "clean up",
-                [survey.leftovers],
-                " ".join,
-                lambda names: self._provider.clean_up(names),
-                waits=True,
-            )
+            self._clean_up(survey.leftovers)
         return self._verdict()
+
+    def _clean_up(self, leftovers: list[str]) -> None:
+        for names, _ in self._each("clean up", [leftovers], ", ".join, self._provider.clean_up, waits=True):
+            for name in set(names) - self._driver.cleaned:
+                self._driver.say("delete", f"deleting {name}, which no machine needs")
+            self._driver.cleaned.update(names)
 
     def _may_delete(self) -> bool:
         self._held_back |= not self._settled
@@ -156,9 +156,8 @@ class Pass:
         leaving = {each.seen.machine.id for each in self._decision.delete}
         in_motion = [each for each in self._survey.machines if each.state in (State.PENDING, State.DELETING)]
         moving = [each for each in in_motion if not each.id or each.id not in leaving]
-        self._waiting |= bool(
-            self._batch("start or release", moving, lambda each: each.name, self._provider.advance)
-        )
+        if self._batch("start or release", moving, lambda each: each.name, self._provider.advance):
+            self._waiting = True
 
     def _delete(self, doomed: list[Doomed]) -> None:
         driver, nodes = self._driver, self._survey.nodes

@@ -71,6 +71,7 @@ class Driver(ABC):
         """The next pass should not start before this."""
         self.fresh = False
         self._looked = self._unfinished = False
+        self._last_wait = ""
         self._said: set[tuple[str, str | None, str]] = set()
         self._check_task()
 
@@ -169,7 +170,7 @@ class Driver(ABC):
         for warning in self.plan.warnings:
             self.say("warning", warning)
         with self.contained():
-            self.errors, self._unfinished = [], True
+            self.errors, self._unfinished, self._last_wait = [], True, ""
             step = self._act()
         self._unfinished = step is not Step.DONE
         return step
@@ -206,7 +207,7 @@ class Driver(ABC):
         result = self.result
         held = [each for each in result.machines if each.message or not each.ready]
         waiting = "; ".join(f"{each.name}: {each.message or each.state}" for each in held[:3])
-        cause = f", waiting for {waiting}" if waiting else ""
+        cause = f" ({self._last_wait or waiting})" if self._last_wait or waiting else ""
         message = f"timed out after {self.run.timeout:g}s{cause}; run it again to carry on"
         return dataclasses.replace(result, converged=False, timed_out=True, errors=(*result.errors, message))
 
@@ -233,6 +234,8 @@ class Driver(ABC):
         return self.context._redact(str(error))
 
     def say(self, kind: EventKind, message: str, machine: str | None = None) -> None:
+        if kind == "wait" and not machine:
+            self._last_wait = self.context._redact(message)
         if kind in ("wait", "warning"):
             if (kind, machine, message) in self._said:
                 return

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
-from poolwright._bootstrap.ignition import require_new_token
+from poolwright._bootstrap.ignition import check_size, require_new_token
 from poolwright._planning.explain import Explainer, counted
 from poolwright._planning.health import assess
 from poolwright._planning.planner import Doomed, Fate, Goal, Hindrances, Seen, decide
@@ -46,6 +46,8 @@ class MachineDriver(Driver):
 
     def __init__(self, run: Run, pool: Pool, task: Task, provider_class: type[MachineProvider]) -> None:
         super().__init__(run, pool, task)
+        if run.user_data and not task.destroy:
+            check_size(pool, run.user_data)
         with self.contained():
             self.provider = provider_class(pool, run.context)
         self.poll_interval = self.provider.poll_interval
@@ -58,6 +60,7 @@ class MachineDriver(Driver):
         """Errors that trying again will not cure, by the step that met them."""
         self.tag_attempts: Counter[str] = Counter()
         self.deleted: set[str] = set()
+        self.cleaned: set[str] = set()
         replicas = 0 if task.destroy else pool.replicas if task.replicas is None else task.replicas
         self.goal = Goal(
             pool.owner, pool.revision, replicas, None if task.destroy else pool.autoscaling, pool.rollout

@@ -19,6 +19,7 @@ from poolwright.plugin import (
     State,
     Summary,
     Transient,
+    Waiting,
 )
 from poolwright.plugin._plan import EventKind
 
@@ -123,6 +124,9 @@ class ManagedDriver(Driver):
                 self._provider.delete(state)
             else:
                 self._provider.ensure(self._launch, state)
+        except Waiting as wait:
+            self.say("wait", str(wait))
+            return Step.WAITING
         except Transient:
             raise
         except ProviderError as error:

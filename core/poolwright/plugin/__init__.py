@@ -1,6 +1,6 @@
 """All that a plugin imports. docs/plugins.md is the guide."""
 
-from poolwright.plugin._context import Clock, Context, Pacer, is_loopback
+from poolwright.plugin._context import Clock, Context, Pacer
 from poolwright.plugin._documents import Document, Documents
 from poolwright.plugin._errors import (
     Denied,
@@ -19,6 +19,7 @@ from poolwright.plugin._errors import (
     Waiting,
 )
 from poolwright.plugin._hooks import ManifestKind, Platform, hookimpl
+from poolwright.plugin._http import is_loopback, retry_after
 from poolwright.plugin._machines import (
     BootImages,
     Launch,
@@ -123,5 +124,6 @@ __all__ = [
     "is_loopback",
     "matching",
     "recorded_tags",
+    "retry_after",
     "written_fields",
 ]

@@ -24,13 +24,14 @@ from poolwright.plugin._errors import (
     Throttled,
     Transient,
 )
+from poolwright.plugin._http import retry_after
 
 __all__ = ["Conflict", "EvictionBlocked", "KubeClient", "NotFound", "Object", "api_path"]
 
 Object = dict[str, Any]
 
 _PAGE = 500
-_CONNECTIONS = 32
+_CONNECTIONS = 64
 # With these, a kubeconfig runs programs or reads files on this machine.
 _LOCAL_KEYS = {
     "exec",
@@ -147,8 +148,7 @@ class KubeClient:
         if budgets:
             return EvictionBlocked("; ".join(budgets))
         if reply.status == 429:
-            header = reply.headers.get("Retry-After", "")
-            delay = float(header) if header.isdecimal() else 1.0
+            delay = retry_after(reply.headers, self._context.clock.now()) or 1
             self._pacer.hold(delay)
             return Throttled(message, delay)
         if "admission webhook" in said and "denied the request" in said:

@@ -30,6 +30,8 @@ class Rig(Generic[Simulated]):
         self.clock = VirtualClock()
         self.simulator = simulator_class(self.clock)
         self.events: list[Event] = []
+        self.sandboxed = True
+        """Set it to False to let the manifests' own endpoints and credentials be used."""
         self._plugins = tuple(plugins)
         self._registry = Registry(self._plugins)
         self._runs: list[Run] = []
@@ -69,6 +71,7 @@ class Rig(Generic[Simulated]):
         }
         registry = Registry((*self._plugins, *options["plugins"])) if "plugins" in options else self._registry
         self._runs.append(Run(Options(**defaults | options), registry, self.clock, self.events.append))
+        self._runs[-1].context.sandboxed = self.sandboxed
         return self._runs[-1]
 
     def kill(self) -> None:

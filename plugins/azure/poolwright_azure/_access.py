@@ -1,13 +1,12 @@
 """Decides where Resource Manager is and who calls it. Nothing here opens a connection."""
 
-import ipaddress
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from poolwright.plugin import Context, InputError, matching
+from poolwright.plugin import Context, InputError, is_loopback, matching
 
 # These end up in URL paths and OData filters, so they hold nothing that has a meaning there.
 SUBSCRIPTION = r"[-\w]{1,64}"
@@ -79,13 +78,6 @@ class Access:
     loopback: bool
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _override(variable: str, sandboxed: bool) -> tuple[str, bool]:
     """Return the endpoint in a variable, or "", and whether it is on loopback."""
     endpoint = os.environ.get(variable, "").strip().rstrip("/")
@@ -94,7 +86,7 @@ def _override(variable: str, sandboxed: bool) -> tuple[str, bool]:
         plain = bool(url.hostname) and url.port != 0 and not (url.username or url.query or url.fragment)
     except ValueError:
         url, plain = urlsplit(""), False
-    loopback = plain and _is_loopback(url.hostname or "")
+    loopback = plain and is_loopback(url.geturl())
     if sandboxed and not loopback:
         raise InputError(f"{variable} must be a loopback address in the sandbox; leave it as it was set")
     if endpoint and not (plain and url.scheme in (("https", "http") if loopback else ("https",))):

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 
 import requests
 from ibm_cloud_sdk_core import ApiException
@@ -19,6 +18,7 @@ from poolwright.plugin import (
     QuotaExceeded,
     Throttled,
     Transient,
+    retry_after,
 )
 
 _QUOTA = re.compile(r"quota|\blimit\b.*\b(?:exceeded|reached)|\bexceed.*\blimit\b", re.IGNORECASE)
@@ -26,7 +26,6 @@ _NO_ROOM = re.compile(
     r"insufficient (?!perm|priv|access)|not enough|no (?:valid |available )?host", re.IGNORECASE
 )
 _TAKEN = re.compile(r"already (?:exists|in use)|duplicate", re.IGNORECASE)
-_LONGEST_HOLD = 600.0
 
 
 class Absent(InvalidRequest):
@@ -82,7 +81,7 @@ def _from_reply(failure: str, reply: requests.Response, now: datetime) -> Provid
         return Transient(f"{failure}: the reply is not valid JSON")
     message = f"{failure}: {words} (HTTP {status})"
     if status == 429:
-        return Throttled(message, _retry_after(reply, now))
+        return Throttled(message, retry_after(reply.headers, now))
     if status in (400, 409, 422) and _TAKEN.search(words):
         return NameTaken(message)
     if status in (400, 403, 422) and _QUOTA.search(words):
@@ -92,7 +91,7 @@ def _from_reply(failure: str, reply: requests.Response, now: datetime) -> Provid
     if status in (408, 504):
         return Unanswered(message)
     if status >= 500:
-        return Transient(message, _retry_after(reply, now))
+        return Transient(message, retry_after(reply.headers, now))
     return _BY_STATUS.get(status, InvalidRequest)(message)
 
 
@@ -109,11 +108,3 @@ def _words(reply: requests.Response) -> str:
 def _shortened(text: str) -> str:
     # Whole words only: half of a quoted secret would no longer be recognised, and so not be redacted.
     return textwrap.shorten(text, 400, placeholder=" ...", break_long_words=False, break_on_hyphens=False)
-
-
-def _retry_after(reply: requests.Response, now: datetime) -> float | None:
-    text = reply.headers.get("Retry-After", "")
-    for seconds in (float, lambda date: (parsedate_to_datetime(date) - now).total_seconds()):
-        with suppress(ValueError, TypeError):
-            return min(_LONGEST_HOLD, max(0.0, seconds(text)))
-    return None

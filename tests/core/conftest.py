@@ -1,0 +1,3 @@
+from tests.support.acme import rig
+
+__all__ = ["rig"]

@@ -1,0 +1,21 @@
+import functools
+
+import pytest
+
+from tests.support.acme import rig
+from tests.support.kubelet import Kubelets
+
+__all__ = ["rig"]
+
+
+def attach(apiserver, rig):
+    """Give the rig's commands the guest cluster, and return its kubelets."""
+    for name in ("plan", "status", "reconcile", "apply", "destroy"):
+        options = {"kubeconfig": apiserver.kubeconfig, "no_drain": False, "timeout": 60}
+        setattr(rig, name, functools.partial(getattr(rig, name), **options))
+    return Kubelets(apiserver, rig)
+
+
+@pytest.fixture
+def guest(apiserver, rig):
+    return attach(apiserver, rig)

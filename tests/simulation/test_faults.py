@@ -1,0 +1,130 @@
+import dataclasses
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from poolwright._planning import planner
+from poolwright._reconcile import machines
+from poolwright._reconcile.driver import Task
+from poolwright.plugin import State
+from tests.simulation.world import BAD_FLAVORS, GOOD_FLAVORS, ROLLOUTS, RuleBroken, World, simulate
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_the_rules_hold_under_random_faults(first):
+    checked = set()
+    for seed in range(first, first + 50):
+        try:
+            checked |= simulate(seed).keys()
+        except RuleBroken as broken:
+            pytest.fail(f"seed {seed}: {broken}")
+    assert checked == {"surge", "floor", "drain", "autoscaling"}
+
+
+def one_more(index):
+    def plant(real):
+        return lambda *arguments: tuple(value + (at == index) for at, value in enumerate(real(*arguments)))
+
+    return plant
+
+
+def deleting_machines_are_free(real):
+    def decide(goal, seen, hindrances):
+        decision = real(goal, [each for each in seen if each.machine.state is not State.DELETING], hindrances)
+        return dataclasses.replace(decision, deleting=real(goal, seen, hindrances).deleting)
+
+    return decide
+
+
+def pending_counts_as_ready(real):
+    return lambda goal, seen, hindrances: real(goal, [each._replace(ready=True) for each in seen], hindrances)
+
+
+def twins_stay(real):
+    def sort_slot(goal, slot):
+        keeper, holder, extras = real(goal, slot)
+        return keeper, holder, [each for each in extras if each.fate is not planner.Fate.TWIN]
+
+    return sort_slot
+
+
+def autoscaled_pools_delete_first(real):
+    def decide(goal, seen, hindrances):
+        desired = real(goal, seen, hindrances).desired
+        return real(dataclasses.replace(goal, replicas=desired, bounds=None), seen, hindrances)
+
+    return decide
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "plant", "rule"),
+    [
+        (planner, "budgets", one_more(0), "maxSurge"),
+        (planner, "budgets", one_more(1), "maxUnavailable"),
+        (machines, "decide", deleting_machines_are_free, "maxSurge"),
+        (machines, "decide", pending_counts_as_ready, "maxUnavailable"),
+        (machines, "decide", autoscaled_pools_delete_first, "never stands empty"),
+        (planner, "_sort_slot", twins_stay, "desired count"),
+    ],
+)
+def test_a_fault_planted_in_the_planner_is_caught(monkeypatch, module, name, plant, rule):
+    monkeypatch.setattr(module, name, plant(getattr(module, name)))
+    for seed in range(300):
+        try:
+            simulate(seed)
+        except RuleBroken as broken:
+            if rule in str(broken):
+                return
+    pytest.fail("no seed caught it")
+
+
+class PoolUnderEdits(RuleBasedStateMachine):
+    """The same world, with Hypothesis choosing the steps and shrinking a failure."""
+
+    world = None
+
+    @initialize(seed=st.integers(0, 1000))
+    def start(self, seed):
+        self.world = World(seed)
+
+    @rule(flavor=st.sampled_from(GOOD_FLAVORS + BAD_FLAVORS), team=st.sampled_from(["", "red"]))
+    def edit(self, flavor, team):
+        self.world.set_flavor(flavor)
+        self.world.set_team(team)
+
+    @rule(replicas=st.none() | st.integers(0, 6), low=st.integers(0, 3), rollout=st.sampled_from(ROLLOUTS))
+    def resize(self, replicas, low, rollout):
+        self.world.edit(rollout=rollout)
+        if replicas is None:
+            self.world.set_bounds(low, 3)
+            self.world.scale()
+        else:
+            self.world.set_replicas(replicas)
+
+    @rule(paused=st.booleans())
+    def pause(self, paused):
+        self.world.set_paused(paused)
+        self.world.look()
+
+    @rule(how=st.sampled_from(["gone", "stopped"]))
+    def lose_a_machine(self, how):
+        self.world.lose_machine(how)
+
+    @rule(no_drain=st.booleans(), rival=st.booleans())
+    def apply(self, no_drain, rival):
+        self.world.run(Task(), rival=rival, no_drain=no_drain)
+        self.world.clock.advance(5)
+
+    @rule(calls=st.integers(1, 15), destroy=st.booleans())
+    def kill(self, calls, destroy):
+        self.world.run(Task(destroy=destroy), kill_after=calls)
+
+    def teardown(self):
+        if self.world:
+            self.world.finish()
+
+
+TestPoolUnderEdits = PoolUnderEdits.TestCase
+TestPoolUnderEdits.settings = settings(max_examples=40, stateful_step_count=20)
