@@ -53,12 +53,16 @@ def no_real_credentials(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def apiserver(tmp_path_factory):
+def kubernetes_programs():
     try:
         real_kubernetes.install()
     except Exception as error:
         if os.environ.get("CI"):
             raise
         pytest.skip(f"kube-apiserver and etcd cannot be installed from conda-forge: {error}")
+
+
+@pytest.fixture(scope="session")
+def apiserver(kubernetes_programs, tmp_path_factory):
     with real_kubernetes.running_apiserver(tmp_path_factory.mktemp("kubernetes")) as server:
         yield server

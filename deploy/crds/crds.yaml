@@ -410,7 +410,7 @@ spec:
                       processorType:
                         type: string
                         enum: [shared, capped, dedicated]
-                      processors: {type: number, minimum: 0.25}
+                      processors: {x-kubernetes-preserve-unknown-fields: true}
                       memoryGiB: {type: integer, minimum: 2}
                       image:
                         type: object

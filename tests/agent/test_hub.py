@@ -47,6 +47,7 @@ def test_kubectls_kubeconfig_is_the_fallback_except_in_a_sandbox(rig, environmen
 
 
 def test_a_callers_api_client_is_used_and_another_sdks_session_ignored(rig, environment):
+    rig.sandboxed = False
     pool = rig.load(*documents())
     assert rig.plan(pool, session=object()).changes
     session = config.new_client_from_config(environment[KUBECONFIG])

@@ -112,6 +112,7 @@ def test_the_clusters_endpoint_wins_except_in_a_sandbox(rig):
 
 
 def test_the_callers_session_or_client_signs_the_calls(rig):
+    rig.sandboxed = False
     session = boto3.Session("AKIACALLER", "the caller's secret", region_name="us-east-1")
     pool = rig.load(cluster_document(), pool_document())
     for lent in (session, session.client("ec2")):

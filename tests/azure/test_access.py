@@ -90,6 +90,7 @@ def test_the_clusters_secret_counts_only_when_it_is_complete():
 
 
 def test_the_callers_credential_is_asked_once_for_a_whole_run(rig):
+    rig.sandboxed = False
     credential = Credential(os.environ.pop("POOLWRIGHT_AZURE_TOKEN"))
     assert rig.apply(rig.load(*manifests(replicas=4)), credential=credential).converged
     assert credential.scopes == ["https://management.azure.com/.default"]
@@ -99,6 +100,7 @@ def test_the_callers_credential_is_asked_once_for_a_whole_run(rig):
     ("token", "words"), [("", "the secret has expired"), ("wrong-token", "InvalidAuthenticationToken")]
 )
 def test_a_credential_that_does_not_work_is_denied(rig, token, words):
+    rig.sandboxed = False
     with pytest.raises(Denied, match=words):
         rig.plan(rig.load(*manifests()), credential=Credential(token))
 

@@ -109,7 +109,8 @@ def test_one_run_reports_every_fault_with_its_place_value_and_fix():
         "pool.yaml:8: spec.replicas is -1: that is too small; set it to 0 or more",
         "pool.yaml:10: spec.nodeDrainTimeout is 5 min: that is not a duration; "
         "write numbers with the units h, m or s, such as 90s or 1h30m",
-        "pool.yaml:14: spec.management.upgradeType is Roll: that is not a known value; use 'Replace' or 'InPlace'",
+        "pool.yaml:14: spec.management.upgradeType is Roll: that is not a known value; "
+        "use 'Replace' or 'InPlace'",
         'pool.yaml:18: spec.platform.acme.flavour is "1.20": that is not a known field; did you mean flavor?',
     ]
 

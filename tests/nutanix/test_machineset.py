@@ -56,6 +56,7 @@ def test_what_cannot_take_effect_is_refused_by_name(changes, complaint):
 
 
 def test_the_manifests_alone_give_address_ca_credentials_placement_and_user_data(rig):
+    rig.sandboxed = False
     key = json.dumps([{"type": "api_key", "data": {"prismCentral": {"apiKey": API_KEY}}}])
     ca = {"ca-bundle.pem": rig.simulator.ca_file.read_text()}
     address = {"address": "127.0.0.1", "port": os.environ["NUTANIX_PORT"]}

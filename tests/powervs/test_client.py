@@ -83,6 +83,7 @@ def test_the_key_comes_from_the_other_variable_or_a_file(rig, tmp_path):
 
 
 def test_the_callers_authenticator_is_used_unchanged_and_another_sdks_ignored(rig):
+    rig.sandboxed = False
     pool = load(rig)
     assert provider(rig, pool, credential=object(), session=object()).list() == []
     os.environ["IBMCLOUD_API_KEY"] = "not-the-key"

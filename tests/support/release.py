@@ -48,7 +48,7 @@ class Registry:
         return digest
 
     def publish(self, version, tag="latest", **data):
-        """Publish a release whose boot-image ConfigMap has this data. Return its image by tag and by digest."""
+        """Publish a release with this boot-image data. Return its image by tag and by digest."""
         daemon = {"name": "machine-config-operator", "from": {"name": f"registry.invalid/mco:{version}"}}
         references = {"metadata": {"name": version}, "spec": {"tags": [daemon]}}
         boot_images = {"data": {key: json.dumps(value) for key, value in data.items()}}

@@ -325,6 +325,7 @@ def test_the_namespace_falls_back_on_the_environment_and_then_on_the_context(rig
 
 
 def test_the_callers_own_client_is_used(rig):
+    rig.sandboxed = False
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("POOLWRIGHT_TANZU_KUBECONFIG")
         session = config.new_client_from_config(str(rig.simulator.folder / "kubeconfig"))

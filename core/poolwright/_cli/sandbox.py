@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
@@ -22,19 +23,25 @@ from poolwright.testing._supplies import USER_DATA, boot_images
 
 def run_in_sandbox(pools: Sequence[Pool], command: Sequence[str]) -> int:
     printer = Printer(as_json=False)
+    inherited = dict(os.environ)
     with ExitStack() as stack:
-        simulators = _start(pools, stack)
+        # A simulator may be built on the platform's SDK, and must not meet the user's profile or keys.
+        stack.enter_context(mock.patch.dict(os.environ, clear=True))
+        os.environ.update({name: inherited[name] for name in ("PATH", "TMPDIR") if name in inherited})
+        simulators = _start(pools, stack, printer)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="poolwright-")))
         if not command:
             printer.note(f"simulating {', '.join(simulators)} on loopback; leave the shell to discard it all")
-        status = _run(command or [os.environ.get("SHELL", "sh")], _environment(simulators, folder))
+        status = _run(
+            command or [inherited.get("SHELL", "sh")], sandbox_environment(simulators, folder, inherited)
+        )
         for name, simulator in simulators.items():
             for crash in simulator.crashes[:1]:
                 printer.warning(f"the {name} simulator failed on a call: {crash.splitlines()[-1]}")
         return status
 
 
-def _start(pools: Sequence[Pool], stack: ExitStack) -> dict[str, Simulator]:
+def _start(pools: Sequence[Pool], stack: ExitStack, printer: Printer) -> dict[str, Simulator]:
     """Return simulators by platform. Platforms that name the same one share it."""
     started: dict[object, Simulator] = {}
     simulators: dict[str, Simulator] = {}
@@ -48,6 +55,9 @@ def _start(pools: Sequence[Pool], stack: ExitStack) -> dict[str, Simulator]:
         except Exception as error:
             # The commands inside refuse a platform that has no simulator, so only a needed one matters.
             if not own:
+                printer.warning(
+                    f"{name} is not simulated, so its own tools still reach it: {error.__cause__ or error}"
+                )
                 continue
             needs = " and ".join(filter(None, ["poolwright[sandbox]", platform.requirement]))
             raise PluginError(
@@ -59,7 +69,9 @@ def _start(pools: Sequence[Pool], stack: ExitStack) -> dict[str, Simulator]:
     return simulators
 
 
-def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str, str]:
+def sandbox_environment(
+    simulators: Mapping[str, Simulator], folder: Path, inherited: Mapping[str, str]
+) -> dict[str, str]:
     supplies = folder / "supplies.json"
     supplies.write_text(
         json.dumps(
@@ -70,12 +82,12 @@ def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str,
             }
         )
     )
-    no_proxy = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
+    no_proxy = ",".join(filter(None, ["127.0.0.1", inherited.get("no_proxy") or inherited.get("NO_PROXY")]))
     variables: dict[str, str | None] = {
-        **os.environ,
+        **inherited,
         SANDBOX_VARIABLE: str(supplies),
-        "KUBECONFIG": _loopback_kubeconfig() or str(folder / "no-kubeconfig"),
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "KUBECONFIG": _if_loopback(inherited.get("KUBECONFIG", "")) or str(folder / "no-kubeconfig"),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), inherited.get("PATH", os.defpath)]),
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
     }
@@ -84,9 +96,8 @@ def _environment(simulators: Mapping[str, Simulator], folder: Path) -> dict[str,
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _loopback_kubeconfig() -> str | None:
+def _if_loopback(path: str) -> str | None:
     """Keep the user's kubeconfig only if it names nothing but a test cluster on this machine."""
-    path = os.environ.get("KUBECONFIG", "")
     with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
         clusters = yaml.safe_load(Path(path).read_bytes())["clusters"]
         if all(is_loopback(each["cluster"]["server"]) for each in clusters):

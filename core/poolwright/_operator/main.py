@@ -86,6 +86,7 @@ def serve(
         raise InputError(f"there is no namespace {lease_namespace} for the Leases; {fix}") from None
 
     kopf.configure(log_format=kopf.LogFormat.JSON)
+    logging.captureWarnings(True)
     logging.getLogger("kopf").setLevel(logging.WARNING)
     log.info(
         "started", extra={"replica": leases.identity, "listen": bound, "leaseNamespace": lease_namespace}

@@ -101,6 +101,7 @@ class Tender:
                     record, _verdict("Released", "the label is gone, so the machines are left as they are")
                 )
                 record.release()
+            self._driver, self._own_fingerprint = None, ""
             return interval
         try:
             driver = self._prepare(record)
@@ -138,7 +139,8 @@ class Tender:
                 "ManagedByHyperShift",
                 f"the pool has the finalizer {HYPERSHIFT_FINALIZER}, so Poolwright leaves it alone",
             )
-        own = digest([record.metadata["uid"], record.item["spec"], record.deleting, _settings(record)], 32)
+        annotations = record.metadata.get("annotations", {}) | {ORIGIN: None}
+        own = digest([record.metadata["uid"], record.item["spec"], record.deleting, annotations], 32)
         if own != self._own_fingerprint:
             # The pool and what it names are often applied together.
             self._own_fingerprint, self._changed_at = own, time.monotonic()
@@ -238,11 +240,6 @@ class Tender:
                 message,
                 extra={"pool": self._key, "kind": verdict.reason},
             )
-
-
-def _settings(record: Record) -> dict[str, str]:
-    annotations: dict[str, str] = record.metadata.get("annotations", {})
-    return {key: value for key, value in annotations.items() if key != ORIGIN}
 
 
 def _reason_for(error: Exception) -> str:

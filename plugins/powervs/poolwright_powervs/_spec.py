@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from poolwright.plugin import (
     GIB,
@@ -21,6 +21,8 @@ from poolwright.plugin import (
 )
 
 THREADS_PER_CORE = 8
+# Upstream takes a fraction only as text, so that is how manifests write it.
+_TEXT_OR_NUMBER = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 LEAST_PROCESSORS = 0.25
 LEAST_MEMORY_GIB = 2
 DEFAULT_SYSTEM_TYPE = "s922"
@@ -87,7 +89,9 @@ class PowerVSSpec(PlatformSpec):
 
     system_type: str = Field(DEFAULT_SYSTEM_TYPE, min_length=1, max_length=255)
     processor_type: Literal["shared", "capped", "dedicated"] = "shared"
-    processors: float | None = Field(None, ge=LEAST_PROCESSORS, lt=2**31, allow_inf_nan=False)
+    processors: Annotated[float, _TEXT_OR_NUMBER] | None = Field(
+        None, ge=LEAST_PROCESSORS, lt=2**31, allow_inf_nan=False
+    )
     memory_gib: int = Field(32, alias="memoryGiB", ge=LEAST_MEMORY_GIB, lt=2**31)
     image: ResourceReference | None = None
     storage_type: Literal["tier1", "tier3"] = "tier1"

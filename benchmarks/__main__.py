@@ -1,0 +1,41 @@
+"""Prints the tables of docs/performance.md."""
+
+import argparse
+import gc
+import os
+import platform
+
+from benchmarks import clouds, offline
+
+parser = argparse.ArgumentParser(prog="make bench BENCH=...", description=__doc__)
+parser.add_argument("only", nargs="*", help="parts to run; all by default")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--peers", action="store_true", help="also run Terraform and Ansible: ten minutes more")
+parser.add_argument("--chart", help="write the EC2 comparison to this picture")
+arguments = parser.parse_args()
+
+
+def ec2():
+    results = clouds.ec2(arguments.rounds, arguments.peers)
+    if arguments.chart:
+        from benchmarks.chart import draw
+
+        draw(results, arguments.chart)
+
+
+parts = {
+    "ec2": ec2,
+    "thousand": clouds.thousand,
+    "platforms": lambda: clouds.platforms(arguments.rounds),
+    "pools": clouds.fifty_pools,
+    "planning": offline.planning,
+    "validate": lambda: offline.validating(arguments.rounds),
+    "limits": offline.limits,
+}
+if unknown := set(arguments.only) - parts.keys():
+    parser.error(f"no part {', '.join(unknown)}; choose from {', '.join(parts)}")
+# The simulators run in this process, and a collection here would count as a client's time.
+gc.set_threshold(500_000)
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name in arguments.only or parts:
+    parts[name]()

@@ -1,0 +1,90 @@
+"""Calls and time against each platform's simulator."""
+
+import sys
+
+from benchmarks import peers
+from benchmarks.harness import ROOT, STAGES, cloud, example, median, table
+from poolwright.testing.conformance import hosted_cluster, node_pool
+from poolwright_aws._simulator.account import IMAGES
+
+IMAGE, SUBNET = IMAGES["x86_64"], "subnet-0aaaaaaaaaaaaaaaa"
+
+
+def _ec2(count):
+    block = {"instanceType": "m5.large", "ami": IMAGE, "subnet": {"id": SUBNET}}
+    return cloud(
+        "aws", [hosted_cluster("AWS", {"region": "us-east-1"}), node_pool("AWS", block, replicas=count)]
+    )
+
+
+def _script(ec2, *arguments):
+    script = ROOT / "benchmarks" / "boto3_baseline.py"
+    return [
+        ec2.run(sys.executable, script, verb, *map(str, arguments)) for verb in ("apply", "apply", "destroy")
+    ]
+
+
+def _on_fresh_ec2(tool):
+    with _ec2(100) as ec2:
+        return tool(ec2, 100, IMAGE, SUBNET)
+
+
+def _medians(rounds):
+    return [median(samples) for samples in zip(*rounds, strict=True)]
+
+
+def ec2(rounds, with_peers):
+    tools = {"boto3 script": _script, "Poolwright": lambda ec2, *_: ec2.lifecycle()}
+    # Round about, after one to warm up, so that a slow spell falls on both alike.
+    taken = [[_on_fresh_ec2(tool) for tool in tools.values()] for _ in range(rounds + 1)][1:]
+    results = dict(zip(tools, map(_medians, zip(*taken, strict=True)), strict=True))
+    if with_peers:
+        results |= {"Ansible": _on_fresh_ec2(peers.ansible), "Terraform": _on_fresh_ec2(peers.terraform)}
+    rows = [
+        [name]
+        + [
+            f"{sample.calls} calls, {sample.seconds:.2f} s ({sample.seconds / base.seconds:.2f}x)"
+            for sample, base in zip(samples, results["boto3 script"], strict=True)
+        ]
+        for name, samples in results.items()
+    ]
+    table("EC2, 100 machines", ["tool", *STAGES], rows)
+    return results
+
+
+def thousand():
+    with _ec2(1000) as ec2:
+        table(
+            "EC2, 1,000 machines",
+            STAGES,
+            [[f"{each.calls} calls, {each.seconds:.1f} s" for each in ec2.lifecycle()]],
+        )
+
+
+def _lifecycle(platform, documents, one_at_a_time=False):
+    with cloud(platform, documents, one_at_a_time) as simulated:
+        return simulated.lifecycle()
+
+
+def platforms(rounds):
+    rows = []
+    for platform in ("azure", "kubevirt", "powervs", "nutanix"):
+        documents = example(platform, 100)
+        serial = _lifecycle(platform, documents, one_at_a_time=True)
+        parallel = _medians([_lifecycle(platform, documents) for _ in range(rounds)])
+        for stage, slow, fast in zip(STAGES, serial, parallel, strict=True):
+            pairs = [(slow.busy, fast.busy), (slow.seconds, fast.seconds)]
+            rows.append(
+                [platform, stage, fast.calls, *(f"{a:.2f} / {b:.2f} s = {a / b:.1f}x" for a, b in pairs)]
+            )
+    header = ["platform", "work", "calls", "first call to last: in turn / side by side", "whole process"]
+    table("Other platforms, 100 machines", header, rows)
+
+
+def fifty_pools():
+    rows = []
+    for platform in ("aws", "kubevirt"):
+        for pools in (1, 50):
+            samples = _lifecycle(platform, example(platform, 2, pools))
+            rows.append([platform, pools, *(f"{each.calls} calls, {each.seconds:.2f} s" for each in samples)])
+    table("Pools of two machines in one run", ["platform", "pools", *STAGES], rows)

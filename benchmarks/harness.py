@@ -1,0 +1,99 @@
+"""Times whole processes against a simulator that adds 50 ms to each call."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+import poolwright
+from poolwright._cli.sandbox import sandbox_environment
+from poolwright._registry import Registry, resolve
+
+ROOT = Path(__file__).resolve().parents[1]
+POOLWRIGHT = str(Path(sys.executable).with_name("poolwright"))
+LATENCY = 0.05
+STAGES = ("create", "no-op", "destroy")
+
+
+class Sample(NamedTuple):
+    seconds: float
+    calls: int = 0
+    busy: float = 0
+    """Seconds from the arrival of the first call to the reply to the last."""
+
+
+def median(samples):
+    return Sample(*map(statistics.median_low, zip(*samples, strict=True)))
+
+
+def timed(command, status=0, **options):
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+        process.wait()
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        if process.returncode != status:
+            raise RuntimeError(
+                f"{command} ended with {process.returncode}:\n{output.read()[-3000:].decode()}"
+            )
+    return Sample(seconds)
+
+
+def example(platform, replicas, pools=1):
+    documents = list(yaml.safe_load_all((ROOT / "examples" / f"{platform}.yaml").read_text()))
+    pool = documents.pop(next(index for index, each in enumerate(documents) if each["kind"] == "NodePool"))
+    spec = pool["spec"] | {"replicas": replicas}
+    return documents + [
+        pool | {"metadata": pool["metadata"] | {"name": f"pool-{n}"}, "spec": spec} for n in range(pools)
+    ]
+
+
+class Cloud:
+    def __init__(self, simulator, platform, folder, one_at_a_time):
+        self.simulator, self.folder = simulator, folder
+        self.environment = sandbox_environment({platform: simulator}, folder, os.environ)
+        self._replies = []
+        self._one_at_a_time = one_at_a_time
+        simulator.latency = 0 if one_at_a_time else LATENCY
+        simulator.intercept = self._note
+
+    def _note(self, call):
+        # This runs under the simulator's lock, so sleeping here lets no two calls overlap.
+        time.sleep(LATENCY * self._one_at_a_time)
+        self._replies.append(time.perf_counter())
+
+    def run(self, *command):
+        self._replies.clear()
+        sample = timed(command, env=self.environment, cwd=self.folder)
+        busy = self._replies[-1] - self._replies[0] + LATENCY if self._replies else 0
+        return sample._replace(calls=len(self._replies), busy=busy)
+
+    def lifecycle(self):
+        return [
+            self.run(POOLWRIGHT, verb, "-f", "pools.yaml", "--yes") for verb in ("apply", "apply", "destroy")
+        ]
+
+
+@contextmanager
+def cloud(platform, documents, one_at_a_time=False):
+    with (
+        resolve(Registry().platform(platform).simulator, platform)() as simulator,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        Path(folder, "pools.yaml").write_text(yaml.safe_dump_all(documents))
+        for pool in poolwright.load(*documents):
+            simulator.stock(pool)
+        yield Cloud(simulator, platform, Path(folder), one_at_a_time)
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n### {title}\n\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
