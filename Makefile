@@ -3,6 +3,9 @@ BIN := .venv/bin
 SEEDS ?= 100000
 FIRST ?= 0
 
+# Packages are installed uncompiled, which is quick, so Python must be let to cache what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test lint demo soak bench crds
 
 # The tests and the tools.

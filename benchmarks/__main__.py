@@ -1,11 +1,13 @@
 """Prints the tables of docs/performance.md."""
 
 import argparse
+import compileall
 import gc
 import os
 import platform
 
 from benchmarks import clouds, offline
+from benchmarks.harness import ROOT
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=...", description=__doc__)
 parser.add_argument("only", nargs="*", help="parts to run; all by default")
@@ -36,6 +38,9 @@ if unknown := set(arguments.only) - parts.keys():
     parser.error(f"no part {', '.join(unknown)}; choose from {', '.join(parts)}")
 # The simulators run in this process, and a collection here would count as a client's time.
 gc.set_threshold(500_000)
+# As pip does when it installs the wheel.
+for folder in ("core", "plugins"):
+    compileall.compile_dir(ROOT / folder, quiet=1)
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for name in arguments.only or parts:
     parts[name]()

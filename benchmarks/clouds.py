@@ -66,10 +66,17 @@ def _lifecycle(platform, documents, one_at_a_time=False):
         return simulated.lifecycle()
 
 
+def _leave_out_one_time_steps(blocks):
+    """Importing or caching an image is a chain of calls that no number of machines makes longer."""
+    blocks.get("kubevirt", {}).get("rootVolume", {}).pop("cacheStrategy", None)
+    blocks.get("powervs", {}).update(image={"name": "rhcos"})
+
+
 def platforms(rounds):
     rows = []
     for platform in ("azure", "kubevirt", "powervs", "nutanix"):
         documents = example(platform, 100)
+        _leave_out_one_time_steps(documents[-1]["spec"]["platform"])
         serial = _lifecycle(platform, documents, one_at_a_time=True)
         parallel = _medians([_lifecycle(platform, documents) for _ in range(rounds)])
         for stage, slow, fast in zip(STAGES, serial, parallel, strict=True):

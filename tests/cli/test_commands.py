@@ -59,7 +59,7 @@ def test_results_go_to_standard_output_and_progress_to_standard_error(cli):
         "  ~ replace 1 machine: spec.platform.acme.flavor changed",
     ]
     assert "apply would refuse" in done.stderr and "--no-drain" in done.stderr
-    assert list(yaml.safe_load_all(cli.run("translate").stdout))[0]["flavor"] == "large"
+    assert next(yaml.safe_load_all(cli.run("translate").stdout))["flavor"] == "large"
 
 
 def test_without_yes_and_a_terminal_only_a_no_op_goes_ahead(cli):

@@ -63,7 +63,7 @@ def test_a_folder_of_public_manifests_is_applied_and_destroyed_as_it_is():
         "--",
         "sh",
         "-fc",
-        f"poolwright apply {files} --yes && poolwright plan {files} --check && poolwright destroy {files} --yes",
+        " && ".join(f"poolwright {step} {files}" for step in ("apply --yes", "plan --check", "destroy --yes")),
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("): destroyed") == done.stdout.count("): converged") == 26

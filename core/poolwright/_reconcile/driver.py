@@ -29,7 +29,7 @@ from poolwright.plugin._plan import EventKind
 
 Value = TypeVar("Value")
 
-_FIRST_PAUSE = 0.05
+_FIRST_PAUSE = 0.025
 _READ_ATTEMPTS, _THROTTLED_READ_ATTEMPTS = 5, 12
 
 
