@@ -63,7 +63,9 @@ def test_a_folder_of_public_manifests_is_applied_and_destroyed_as_it_is():
         "--",
         "sh",
         "-fc",
-        " && ".join(f"poolwright {step} {files}" for step in ("apply --yes", "plan --check", "destroy --yes")),
+        " && ".join(
+            f"poolwright {step} {files}" for step in ("apply --yes", "plan --check", "destroy --yes")
+        ),
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("): destroyed") == done.stdout.count("): converged") == 26

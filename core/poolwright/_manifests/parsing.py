@@ -19,7 +19,9 @@ MAX_BYTES = 16 * 2**20
 MAX_VALUES = 400_000
 MAX_DEPTH = 100
 
-_VALUE_EVENTS = frozenset((yaml.ScalarEvent, yaml.MappingStartEvent, yaml.SequenceStartEvent, yaml.AliasEvent))
+_VALUE_EVENTS = frozenset(
+    (yaml.ScalarEvent, yaml.MappingStartEvent, yaml.SequenceStartEvent, yaml.AliasEvent)
+)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEMPLATE = re.compile(rb"\{\{|\{%|<%")

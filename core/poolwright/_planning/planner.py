@@ -146,30 +146,33 @@ def _surplus(slots: Mapping[int, list[Seen]], desired: int) -> list[int]:
     return sorted(slots, key=worth)[: len(slots) - desired] if len(slots) > desired else []
 
 
+def _fits(goal: Goal, seen: Seen) -> bool:
+    return not seen.broken and (goal.rollout.strategy != "RollingUpdate" or goal.is_current(seen.name))
+
+
+def _seniority(seen: Seen) -> tuple[object, ...]:
+    """Every process must pick the same one of two twins: the ready one, else the older."""
+    return not seen.ready, bool(seen.broken), not seen.machine.id, seen.machine.created, seen.machine.id
+
+
+def _doom(seen: Seen, keeper: Seen | None, holds_slot: bool = False) -> Doomed:
+    if seen.broken:
+        return Doomed(seen, Fate.BROKEN)
+    twin = keeper is not None and seen.name.revision == keeper.name.revision
+    return Doomed(seen, Fate.TWIN if twin else Fate.OUTDATED, holds_slot)
+
+
 def _sort_slot(goal: Goal, slot: list[Seen]) -> tuple[Seen | None, Doomed | None, list[Doomed]]:
     """Return the machine that stays, the one that holds the slot until that is ready, and the rest."""
-
-    def fit(seen: Seen) -> bool:
-        return not seen.broken and (goal.rollout.strategy != "RollingUpdate" or goal.is_current(seen.name))
-
-    if len(slot) > 1:
-        # Every process must pick the same one of two twins: the ready one, else the older.
-        slot = sorted(
-            slot,
-            key=lambda s: (not s.ready, bool(s.broken), not s.machine.id, s.machine.created, s.machine.id),
-        )
-    keeper = next(filter(fit, slot), None)
-
-    def doom(seen: Seen, holds_slot: bool = False) -> Doomed:
-        if seen.broken:
-            return Doomed(seen, Fate.BROKEN)
-        twin = keeper is not None and seen.name.revision == keeper.name.revision
-        return Doomed(seen, Fate.TWIN if twin else Fate.OUTDATED, holds_slot)
-
-    others = [seen for seen in slot if seen is not keeper]
-    if others and not (keeper and keeper.ready) and not fit(others[0]):
-        return keeper, doom(others[0], holds_slot=True), [doom(seen) for seen in others[1:]]
-    return keeper, None, [doom(seen) for seen in others]
+    if len(slot) == 1:
+        return (slot[0], None, []) if _fits(goal, slot[0]) else (None, _doom(slot[0], None, True), [])
+    ranked = sorted(slot, key=_seniority)
+    keeper = next((seen for seen in ranked if _fits(goal, seen)), None)
+    first, *rest = (seen for seen in ranked if seen is not keeper)
+    spare = [_doom(seen, keeper) for seen in rest]
+    if (keeper and keeper.ready) or _fits(goal, first):
+        return keeper, None, [_doom(first, keeper), *spare]
+    return keeper, _doom(first, keeper, holds_slot=True), spare
 
 
 def _held_back(holder: Doomed, hindrances: Hindrances) -> bool:

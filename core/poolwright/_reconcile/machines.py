@@ -204,9 +204,8 @@ class MachineDriver(Driver):
                 raise InputError("\n".join([str(error), *self._user_data_fault()])) from None
             warnings += launcher.ignition.warnings
             warnings += launcher.check_release()
-            for machine in (
-                each.seen.machine for each in survey.decision.doomed if each.fate is Fate.OUTDATED
-            ):
+            old = (each.seen.machine for each in survey.decision.doomed if each.fate is Fate.OUTDATED)
+            for machine in old if launcher.ignition.hash else ():
                 changed = self.explainer.changed_fields(machine)
                 require_new_token(launcher.ignition.hash, machine.tags.get(IGNITION_MARK), changed)
         if (nodes := survey.nodes) and nodes.behind:

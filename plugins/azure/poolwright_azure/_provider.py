@@ -173,7 +173,10 @@ class AzureProvider(MachineProvider):
                 f"{self.pool.block_path}.subnetName needs the cluster's spec.platform.azure.vnetID; "
                 "add the HostedCluster to the manifests, or set subnetID"
             )
-        image, size = find_image(self.pool, self._place, images), self._size()
+        image = find_image(self.pool, self._place, images)
+        # Making a key takes about as long as the call, so it is done meanwhile.
+        threading.Thread(target=self._spare_key, daemon=True).start()
+        size = self._size()
         image_name = ":".join(image.values())
         notes = [f"spec.size is met by {size}"] if self.pool.size else []
         if not self.pool.block.image_reference:
@@ -190,9 +193,13 @@ class AzureProvider(MachineProvider):
 
     def prepare(self, lookups: Lookups, user_data: UserData) -> Lookups:
         assert isinstance(lookups, AzureLookups)
+        key = self._spare_key()
+        return replace(lookups, throwaway_key=key) if key else lookups
+
+    def _spare_key(self) -> str | None:
         if self.pool.cluster and usable_key(self.pool.cluster.ssh_key):
-            return lookups
-        return replace(lookups, throwaway_key=self.context.shared(_throwaway_key, _throwaway_key))
+            return None
+        return self.context.shared(_throwaway_key, _throwaway_key)
 
     def create(self, launches: Sequence[Launch]) -> Sequence[Machine | ProviderError]:
         return self._each(self._create, launches)
