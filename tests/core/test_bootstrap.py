@@ -266,3 +266,15 @@ def test_user_data_over_the_platform_s_limit_is_refused_before_any_call(aws):
     with pytest.raises(poolwright.InputError, match="16,385 bytes, and aws takes 16,384"):
         aws.apply(pool, user_data="x" * 16385)
     assert not aws.simulator.calls
+
+
+@pytest.mark.parametrize(
+    "management",
+    [{"upgradeType": "InPlace"}, {"upgradeType": "Replace", "replace": {"strategy": "OnDelete"}}],
+)
+def test_growth_after_a_release_change_needs_the_new_token_too(rig, management):
+    stub = pool_secret("user-data", "aaaa1111", value="the old stub")
+    converged(rig.apply(rig.load(stub, acme_pool(replicas=1, management=management)), **FROM_MANIFESTS))
+    grown = acme_pool(replicas=2, management=management, release={"image": "registry.invalid/release:4.19.0"})
+    with pytest.raises(poolwright.Refused, match="the one that the old machines run"):
+        rig.apply(rig.load(stub, grown), **FROM_MANIFESTS)

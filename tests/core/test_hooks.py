@@ -109,3 +109,10 @@ def test_the_library_prints_nothing_and_refuses_options_that_cannot_be_meant(rig
     ]:
         with pytest.raises(poolwright.InputError, match=complaint):
             poolwright.plan(pool, plugins=PLUGINS, **options)
+
+
+def test_a_token_in_a_machine_s_failure_reason_is_redacted_in_plan_and_status(rig):
+    (machine,) = rig.apply(pool := rig.load(acme_pool(replicas=1))).machines
+    rig.simulator.vms[machine.id].update(state="failed", fault=f"cannot fetch with {IGNITION_TOKEN}")
+    for said in (repr(rig.plan(pool)), repr(rig.status(pool))):
+        assert "cannot fetch with <redacted>" in said and IGNITION_TOKEN not in said

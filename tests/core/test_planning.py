@@ -5,8 +5,10 @@ import pytest
 import poolwright
 from poolwright._planning.budget import budgets
 from poolwright.plugin import MachineName, Rollout, Summary
+from poolwright.testing import VirtualClock
 from poolwright.testing._suite import converged, machine_ids, writes
-from poolwright.testing.conformance import hosted_cluster
+from poolwright.testing.conformance import hosted_cluster, node_pool
+from tests.simulation.cloud import Cloud, Connection, MemoryPlugin
 from tests.support.acme import acme_pool, rolling
 
 ON_DELETE = {"upgradeType": "Replace", "replace": {"strategy": "OnDelete"}}
@@ -236,3 +238,37 @@ def test_listings_are_waited_out_before_a_delete_and_a_verdict_but_not_for_nothi
     assert seconds(rig.apply, rig.load(acme_pool(replicas=2))) == 14
     assert seconds(rig.reconcile, rig.load(acme_pool(replicas=1))) == 7
     assert len(machine_ids(rig)) == 1
+
+
+def test_a_machine_that_is_shutting_down_counts_against_the_surge():
+    cloud, plugins = Cloud(VirtualClock(), delete_time=30), [MemoryPlugin()]
+    options = {"session": Connection(cloud), "plugins": plugins, "user_data": "x", "no_drain": True}
+
+    def one_pass(flavor):
+        (pool,) = poolwright.load(
+            node_pool("Memory", {"flavor": flavor}, management=rolling(0, 1)), plugins=plugins
+        )
+        poolwright.reconcile(pool, **options)
+        return sorted(each.flavor for each in cloud.existing())
+
+    assert one_pass("small") == one_pass("large") == one_pass("large") == ["small"] * 3
+    cloud.clock.advance(30)
+    assert one_pass("large") == ["large", "small", "small"]
+
+
+def test_an_unmarked_backup_with_a_longer_name_is_not_the_pool_s():
+    cloud, plugins = Cloud(VirtualClock()), [MemoryPlugin()]
+    (pool,) = poolwright.load(node_pool("Memory", {}), plugins=plugins)
+    backup = cloud.create(f"{pool.owner.machine_name(pool.revision, 0)}-bak", "small", {})
+    assert poolwright.destroy(pool, session=Connection(cloud), plugins=plugins).converged
+    assert cloud.existing() == [backup]
+
+
+def test_auto_repair_does_not_take_an_old_machine_s_reboot_for_a_failure_to_start(rig):
+    pool = rig.load(acme_pool(replicas=1, management=rolling(1, 0, autoRepair=True)))
+    (machine,) = rig.apply(pool).machines
+    rig.simulator.vms[machine.id]["state"] = "pending"
+    rig.clock.advance(21 * 60)
+    assert rig.plan(pool).summary.replace == 1
+    rig.clock.advance(24 * 3600)
+    assert not rig.plan(pool).changes

@@ -148,3 +148,25 @@ def test_a_rollout_never_has_fewer_schedulable_nodes_than_desired(rig, guest, vi
     converged(rig.apply(rig.load(acme_pool("large", replicas=2))))
     assert (min(schedulable), max(schedulable)) == (2, 3)
     assert not guest.pods() and len(guest.names()) == 2
+
+
+def test_a_drain_is_called_off_when_the_replacement_dies(rig, guest, victim):
+    guest.run_pod("db", rig.status(rig.load(acme_pool(replicas=2))).machines[0].node)
+    guest.set_budget("db", allowed=0)
+    old, edited = machine_ids(rig), rig.load(acme_pool("large", replicas=2, nodeDrainTimeout="5m"))
+    assert "db-budget" in rig.apply(edited, timeout=10).errors[-1]
+    (successor,) = machine_ids(rig) - old
+    rig.simulator.stop_machine(successor)
+    rig.clock.advance(600)
+    assert rig.apply(edited, timeout=10).ready == 2
+    assert old < machine_ids(rig) and guest.pods() == {"db", "web"}
+
+
+def test_cordons_left_by_an_abandoned_scale_down_do_not_make_machines_free_to_delete(rig, guest, victim):
+    guest.set_budget("web", allowed=0)
+    rig.reconcile(shrunk(rig))
+    rig.clock.advance(600)
+    guest.joins = lambda machine: False
+    old = machine_ids(rig)
+    assert rig.apply(rig.load(acme_pool("large", replicas=2, nodeDrainTimeout="5m")), timeout=10).ready == 2
+    assert old < machine_ids(rig)

@@ -140,3 +140,10 @@ def test_an_upgrade_needs_the_payload_and_a_platform_change_needs_nothing(rig, g
     result = converged(rig.apply(load(flavor="large")))
     assert not daemons.most_at_once and not any(each.up_to_date for each in result.machines)
     assert "--kubeconfig" in converged(rig.apply(load(NEWER), kubeconfig=None)).warnings[0]
+
+
+def test_a_platform_change_is_no_config_change_where_listings_show_no_tags(rig, guest, daemons, load):
+    converged(rig.apply(load()))
+    for machine in rig.simulator.vms.values():
+        del machine["tags"]["poolwright-fields"]
+    assert not rig.plan(load(flavor="large")).changes

@@ -4,6 +4,7 @@ import pytest
 
 import poolwright
 from poolwright._registry import Registry, resolve
+from poolwright.plugin.kube import api_path
 from poolwright.testing._suite import converged, machine_ids, writes
 from poolwright.testing.conformance import Rig
 from tests.nodes.conftest import attach
@@ -75,7 +76,12 @@ def test_the_wrong_kubeconfig_cannot_empty_a_pool(rig, guest):
     converged(rig.apply(rig.load(acme_pool(replicas=2)), kubeconfig=None))
     old = machine_ids(rig)
     rig.clock.advance(3600)
-    result = rig.apply(rig.load(acme_pool("large", replicas=2, management=REPAIRING)), timeout=20)
+    for edit in ({"replicas": 1}, {"flavor": "large", "replicas": 2}):
+        with pytest.raises(poolwright.Refused, match="no Node of this pool"):
+            rig.apply(rig.load(acme_pool(**edit)))
+    assert machine_ids(rig) == old
+    edited = rig.load(acme_pool("large", replicas=2, management=REPAIRING))
+    result = rig.apply(edited, timeout=20, no_drain=True)
     assert old < machine_ids(rig)
     assert "no machine of the pool has a Node" in conditions(result)["RepairAllowed"].message
 
@@ -163,3 +169,54 @@ def test_a_lost_machine_s_node_goes_once_it_is_not_ready_and_its_name_is_not_reu
     guest.set_ready(lost.node, "Unknown")
     converged(rig.apply(pool))
     assert lost.node not in guest.names()
+
+
+def test_a_pool_that_never_joined_shrinks_without_a_drain(rig, guest):
+    guest.joins = lambda machine: False
+    rig.reconcile(rig.load(acme_pool()))
+    assert not converged(rig.apply(rig.load(acme_pool(replicas=0)))).machines
+
+
+def test_destroy_in_the_wrong_account_spares_nodes_whose_kubelets_live(rig, guest):
+    (machine,) = converged(rig.apply(pool := rig.load(acme_pool(replicas=1)))).machines
+    rig.simulator.remove_machine(machine.id)
+    heartbeat = {"renewTime": rig.clock.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
+    leases = api_path("coordination.k8s.io/v1", "leases", "", "kube-node-lease")
+    guest.client.create(leases, {"metadata": {"name": machine.node}, "spec": heartbeat})
+    assert "account or region" in rig.destroy(pool, timeout=20).errors[-1]
+    assert guest.names() == {machine.node}
+    converged(rig.destroy(pool))
+    assert not guest.names()
+    guest.client.delete(f"{leases}/{machine.node}")
+
+
+def test_a_node_that_registers_as_its_machine_is_deleted_goes_too(apiserver):
+    with Rig(resolve(Registry().platform("kubevirt").simulator, "kubevirt")) as rig:
+        guest = attach(apiserver, rig)
+        guest.joins = lambda machine: False
+        converged(rig.apply(pool := rig.load(ROOT / "examples" / "kubevirt.yaml"), kubeconfig=None))
+        late = rig.simulator.machines()[:1]
+
+        def register(call):
+            if call.request.method == "DELETE" and late:
+                guest.register("late", {"providerID": late.pop().provider_id})
+
+        rig.simulator.intercept = register
+        converged(rig.destroy(pool))
+        assert not late and not guest.names()
+
+
+def test_a_node_with_a_finalizer_does_not_hold_destroy_up(rig, guest):
+    (machine,) = converged(rig.apply(pool := rig.load(acme_pool(replicas=1)))).machines
+    guest.patch(machine.node, {"metadata": {"finalizers": ["example.com/theirs"]}})
+    converged(rig.destroy(pool))
+    guest.patch(machine.node, {"metadata": {"finalizers": None}})
+    assert not guest.names()
+
+
+def test_a_controller_that_reverts_a_label_is_not_raced(rig, guest):
+    (machine,) = converged(rig.apply(rig.load(acme_pool(replicas=1)))).machines
+    rig.simulator.calls.clear()
+    rig.simulator.intercept = lambda call: guest.patch(machine.node, {"metadata": {"labels": {"tier": None}}})
+    assert rig.apply(rig.load(acme_pool(replicas=1, nodeLabels={"tier": "web"})), timeout=30).timed_out
+    assert sum("after" not in call.request.query for call in rig.simulator.calls) < 20

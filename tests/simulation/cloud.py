@@ -82,14 +82,18 @@ class Cloud:
         at = self.clock.monotonic() if at is None else at
         return [each for each in self.instances if each.born <= at < each.gone]
 
+    def _listed_up_to(self):
+        # A shade less than the lag, so that rounding cannot hide a write from one who waited it out.
+        return self.clock.monotonic() - self.lag * 0.999
+
     def listing(self):
-        at = self.clock.monotonic() - self.lag
+        at = self._listed_up_to()
         self.instances = [each for each in self.instances if at < each.gone]
         return [each.seen(at) for each in self.existing(at)]
 
     def create(self, name, flavor, tags):
         now = self.clock.monotonic()
-        known = self.existing() if self.unique_names else self.existing(now - self.lag)
+        known = self.existing() if self.unique_names else self.existing(self._listed_up_to())
         if first := next((each for each in known if each.name == name and now < each.gone), None):
             return first
         if flavor == "invalid":

@@ -23,6 +23,11 @@ def test_the_rules_hold_under_random_faults(first):
     assert checked == {"surge", "floor", "drain", "autoscaling"}
 
 
+@pytest.mark.parametrize("seed", [2402], ids=["the reply to a delete is lost while listings lag"])
+def test_a_seed_that_needs_many_others_to_come_up(seed):
+    assert simulate(seed)["floor"]
+
+
 def one_more(index):
     def plant(real):
         return lambda *arguments: tuple(value + (at == index) for at, value in enumerate(real(*arguments)))

@@ -32,12 +32,15 @@ def find_ignition(pool: Pool, given: bytes | None, fallback: bytes | None, conte
     found = found or (Ignition(UserData(fallback)) if fallback else None)
     if not found:
         raise Refused(f"there is no user data for new machines; {_sources(pool)}")
-    content = found.user_data.content
-    check_size(pool, content)
-    context.conceal(
-        content.decode(errors="replace").strip(), found.user_data.base64, *_bearer_tokens(content)
-    )
+    check_size(pool, found.user_data.content)
+    conceal(context, found.user_data.content)
     return found
+
+
+def conceal(context: Context, content: bytes) -> None:
+    context.conceal(
+        content.decode(errors="replace").strip(), UserData(content).base64, *_bearer_tokens(content)
+    )
 
 
 def check_size(pool: Pool, content: bytes) -> None:

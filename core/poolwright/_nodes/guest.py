@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from datetime import timedelta
 
-from poolwright._nodes.node import Node, Patch
+from poolwright._nodes.node import Node, Patch, moment
 from poolwright.plugin import Context, ProviderError, Refused, is_loopback
 from poolwright.plugin.kube import Conflict, KubeClient, NotFound, api_path
 
 _ATTEMPTS = 4
+_HEARTBEAT_LASTS = timedelta(seconds=40)
 
 
 def keep_to_sandbox(client: KubeClient, context: Context) -> KubeClient:
@@ -53,6 +55,13 @@ class Guest:
                         f"the Node {node.name} changed or went while it was being updated"
                     ) from None
                 node.raw = fresh
+
+    def kubelet_reports(self, node: Node) -> bool:
+        lease = (
+            self.client.get(api_path("coordination.k8s.io/v1", "leases", node.name, "kube-node-lease")) or {}
+        )
+        expired = self.context.clock.now() - _HEARTBEAT_LASTS
+        return moment(lease.get("spec", {}).get("renewTime"), expired) > expired
 
     def delete(self, node: Node) -> None:
         self.client.delete(api_path("v1", "nodes", node.name), node.raw["metadata"]["uid"])

@@ -43,6 +43,16 @@ def _taken(node: Node, machine: Machine, rule: _Rule, owner_key: str) -> bool:
     )
 
 
+def unmarked_nodes_of(machines: Iterable[Machine], nodes: Iterable[Node]) -> list[Node]:
+    """Go by the provider id alone: with no mark, a name or address may be a newer machine's."""
+    keys = {key for machine in machines for key in _provider_key(machine.provider_id)}
+    return [
+        node
+        for node in nodes
+        if MACHINE not in node.annotations and not keys.isdisjoint(_BY_PROVIDER[1](node))
+    ]
+
+
 def match(machines: Sequence[Machine], nodes: Sequence[Node], owner_key: str) -> dict[str, Node]:
     """Return Nodes by machine id."""
     found: dict[str, Node] = {}

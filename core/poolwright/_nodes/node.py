@@ -77,6 +77,10 @@ class Node:
         return DRAIN_STARTED in self.annotations
 
     @property
+    def deleting(self) -> bool:
+        return "deletionTimestamp" in self.raw["metadata"]
+
+    @property
     def upgrading(self) -> bool:
         return UPGRADING in self.annotations
 

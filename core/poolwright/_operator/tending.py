@@ -146,9 +146,12 @@ class Tender:
             self._own_fingerprint, self._changed_at = own, time.monotonic()
         neighbours = self._services.inputs.of(self._namespace, self._changed_at)
         if not self._driver or self._fingerprint != own + neighbours.fingerprint:
-            self._driver = None
+            previous, self._driver = self._driver, None
             pool, cluster = self._load(record, neighbours)
             driver = driver_for(self._run_for(record, pool), pool, Task(destroy=record.deleting))
+            # Any Secret of the namespace may have been what changed, and that must not reset the back-off.
+            if previous and (previous.pool, previous.task) == (pool, driver.task):
+                driver.carry_on_from(previous)
             if not record.deleting:
                 record.claim(cluster)
             self._driver, self._fingerprint = driver, own + neighbours.fingerprint

@@ -47,7 +47,7 @@ def assess(
         else:
             # A lagging listing can still call a machine pending when its Node already serves.
             up = machine.state in (State.RUNNING, State.PENDING)
-            ready = up and bool(node and node.ready) and not draining
+            ready = up and bool(node and node.ready)
         broken = ""
         if not ready and machine.state is not State.DELETING:
             age = (now - machine.created).total_seconds()
@@ -98,7 +98,9 @@ def _fault(
         )
     if machine.state is State.STOPPED and not has_guest:
         return "it is stopped"
-    if may_drop and 0 < limits.join_timeout <= age:
+    # With no Node to ask, an old machine that is pending may be no more than rebooting.
+    overdue = 0 < limits.join_timeout <= age and (has_guest or age < _CREATION_WINDOW + limits.join_timeout)
+    if may_drop and overdue:
         symptom = "has no Node" if has_guest else "is not running"
         return f"it {symptom} after {limits.join_timeout / 60:g} minutes"
     return ""

@@ -19,9 +19,14 @@ class Seen(NamedTuple):
     machine: Machine
     name: MachineName
     ready: bool
+    """True also while it is being drained, since an uncordon would bring it back."""
     draining: bool = False
     broken: str = ""
     """Why it must be replaced though its revision may be right."""
+
+    @property
+    def serving(self) -> bool:
+        return self.ready and not self.draining
 
 
 @dataclass(frozen=True)
@@ -141,7 +146,7 @@ def _surplus(slots: Mapping[int, list[Seen]], desired: int) -> list[int]:
     def worth(ordinal: int) -> tuple[bool, bool, bool, int]:
         slot = slots[ordinal]
         down = all(seen.broken or seen.machine.state in (State.FAILED, State.STOPPED) for seen in slot)
-        return any(seen.ready for seen in slot), not down, not any(seen.draining for seen in slot), -ordinal
+        return any(seen.serving for seen in slot), not down, not any(seen.draining for seen in slot), -ordinal
 
     return sorted(slots, key=worth)[: len(slots) - desired] if len(slots) > desired else []
 
@@ -152,7 +157,8 @@ def _fits(goal: Goal, seen: Seen) -> bool:
 
 def _seniority(seen: Seen) -> tuple[object, ...]:
     """Every process must pick the same one of two twins: the ready one, else the older."""
-    return not seen.ready, bool(seen.broken), not seen.machine.id, seen.machine.created, seen.machine.id
+    machine = seen.machine
+    return not seen.ready, seen.draining, bool(seen.broken), not machine.id, machine.created, machine.id
 
 
 def _doom(seen: Seen, keeper: Seen | None, holds_slot: bool = False) -> Doomed:
@@ -187,16 +193,17 @@ def _affordable(candidates: Sequence[Doomed], machines: Sequence[Seen], floor: i
     def costs(doomed: Doomed) -> bool:
         # When no machine at all looks ready, the view is more likely wrong than every running one.
         seen = doomed.seen
-        doubtful = (
-            blind and doomed.needs_successor and seen.machine.state is State.RUNNING and not seen.draining
-        )
-        return seen.ready or doubtful
+        return seen.ready or (blind and doomed.needs_successor and seen.machine.state is State.RUNNING)
 
     budget = sum(map(costs, candidates) if blind else (seen.ready for seen in live)) - floor
-    for doomed in candidates:
-        if not doomed.seen.machine.id or (costs(doomed) and budget <= 0):
+    # Drains under way go on first. One that is called off gives its machine back only once uncordoned.
+    cordoned = sum(seen.ready and seen.draining for seen in live)
+    for doomed in sorted(candidates, key=lambda each: not each.seen.draining):
+        draining = doomed.seen.draining
+        if not doomed.seen.machine.id or (costs(doomed) and budget <= (0 if draining else cordoned)):
             continue
         budget -= costs(doomed)
+        cordoned -= draining and doomed.seen.ready
         yield doomed
 
 

@@ -33,7 +33,7 @@ class Pass:
                 len(self._driver.deleted) + len(decision.doomed),
             )
         else:
-            self._driver.progress(sum(seen.ready for seen in decision.keep), decision.desired)
+            self._driver.progress(sum(seen.serving for seen in decision.keep), decision.desired)
         if survey.nodes:
             self._tend_nodes(survey.nodes)
         creating_works = self._create() if survey.launching else True
@@ -72,6 +72,8 @@ class Pass:
         for item, result in zip(todo, results, strict=True):
             if isinstance(result, Transient):
                 self._try_later(result, name(item))
+                if step == "delete" and _may_have_gone_through(result):
+                    self._ledger.lost_reply(self._now())
             elif isinstance(result, ProviderError):
                 driver.given_up[f"{step} {name(item)}"] = (
                     f"cannot {step} {name(item)}: {driver.failed(result, name(item))}"
@@ -123,10 +125,9 @@ class Pass:
                 driver.say("create", f"created {result.id}".strip(), result.name)
             elif isinstance(result, Transient):
                 self._try_later(result, str(name))
-                if not isinstance(result, Throttled):
-                    # The call may have gone through, and only a listing that has caught up can tell.
+                if _may_have_gone_through(result):
                     self._ledger.own_names.add(str(name))
-                    self._ledger.others_visible_at = self._ledger.wrote(self._now())
+                    self._ledger.lost_reply(self._now())
                     driver.resume_at = max(driver.resume_at, self._ledger.others_visible_at)
             else:
                 failures[name.ordinal] = result
@@ -197,6 +198,14 @@ class Pass:
                 "delete the Node", nodes.orphans, lambda each: each.name, nodes.guest.delete
             ):
                 say("node", f"deleted the Node {node.name}")
+        if nodes.lingering:
+            self._waiting = True
+            names = ", ".join(node.name for node in nodes.lingering[:3])
+            say(
+                "wait",
+                f"kubelets still report for {names}, whose machines are not listed: "
+                "is the account or region wrong?",
+            )
         if halted := nodes.degraded():
             self._driver.errors.append(halted)
         elif target := self._survey.upgrade:
@@ -267,6 +276,10 @@ class Pass:
                 f"the pool cannot go further within its rollout budget: {driver.plan.summary}"
             )
         return Step.STUCK
+
+
+def _may_have_gone_through(error: Transient) -> bool:
+    return not isinstance(error, Throttled | Waiting)
 
 
 def _name(doomed: Doomed) -> str:

@@ -1,6 +1,7 @@
 """The pass that every kind of pool goes through, and the loop that repeats it."""
 
 import dataclasses
+import functools
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import TypeVar
 from poolwright._planning.explain import counted
 from poolwright._reconcile.run import Run
 from poolwright.plugin import (
+    Action,
     Event,
     InputError,
     InvalidManifest,
@@ -72,6 +74,7 @@ class Driver(ABC):
         self.fresh = False
         self._looked = self._unfinished = False
         self._last_wait = ""
+        self._last_actions: tuple[Action, ...] | None = None
         self._said: set[tuple[str, str | None, str]] = set()
         self._check_task()
 
@@ -102,6 +105,10 @@ class Driver(ABC):
     def _result(self) -> Result:
         """Describe what the last look saw. Makes no call."""
 
+    def carry_on_from(self, previous: "Driver") -> None:
+        """Take over what a driver of the same pool and task has learned."""
+        self.resume_at = previous.resume_at
+
     @property
     def paused(self) -> bool:
         return self.pool.paused_until is not None and self.clock.now() < self.pool.paused_until
@@ -116,10 +123,26 @@ class Driver(ABC):
                 plan = self._paused_plan(plan)
             elif not self.task.report_only:
                 self._review(plan)
-            self.plan = dataclasses.replace(plan, refusals=(*self.vetoes, *plan.refusals))
+            self.plan = self._redacted(dataclasses.replace(plan, refusals=(*self.vetoes, *plan.refusals)))
         self.fresh = self._looked = True
         self._unfinished = False
         return self.plan
+
+    def _redacted(self, plan: Plan) -> Plan:
+        """A reason can quote the platform, and the platform can quote the user data."""
+        clean = functools.cache(self.context._redact)
+        return dataclasses.replace(
+            plan,
+            actions=tuple(
+                each
+                if clean(each.reason) == each.reason
+                else dataclasses.replace(each, reason=clean(each.reason))
+                for each in plan.actions
+            ),
+            reasons=tuple(map(clean, plan.reasons)),
+            warnings=tuple(map(clean, plan.warnings)),
+            refusals=tuple(map(clean, plan.refusals)),
+        )
 
     def hold_to_plan(self) -> None:
         """Refuse from now on to go beyond the current plan, which is all that the user agreed to."""
@@ -173,6 +196,10 @@ class Driver(ABC):
             self.errors, self._unfinished, self._last_wait = [], True, ""
             step = self._act()
         self._unfinished = step is not Step.DONE
+        # Something undoes the work, such as a controller that reverts a label. Racing it would not help.
+        repeated, self._last_actions = self.plan.actions == self._last_actions, self.plan.actions
+        if step is Step.ACTED and repeated:
+            return Step.WAITING
         return step
 
     def reconcile(self) -> Step:

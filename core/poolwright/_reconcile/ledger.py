@@ -18,11 +18,17 @@ class Ledger:
         self.own_visible_at = float("-inf")
         self._created: dict[str, tuple[Machine, float]] = {}
         self._deleted: dict[tuple[str, str], float] = {}
+        self.seen: dict[str, Machine] = {}
+        """By id, every machine that a listing of this run has shown."""
         self._updated: dict[str, float] = {}
 
     def wrote(self, now: float) -> float:
         self.own_visible_at = now + self.lag
         return self.own_visible_at
+
+    def lost_reply(self, now: float) -> None:
+        """The call may have gone through, and only a listing that has caught up can tell."""
+        self.others_visible_at = self.wrote(now)
 
     def created(self, machine: Machine, now: float) -> None:
         self.own_names.add(machine.name)
@@ -42,6 +48,7 @@ class Ledger:
 
     def overlay(self, listed: Sequence[Machine], listed_at: float) -> tuple[list[Machine], list[Machine]]:
         """Return the machines as they must be by now, and those of this run's that have just failed."""
+        self.seen.update((machine.id, machine) for machine in listed)
         machines = [
             dataclasses.replace(machine, state=State.DELETING)
             if listed_at < self._deleted.get((machine.name, machine.id), listed_at)

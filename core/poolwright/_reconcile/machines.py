@@ -1,36 +1,29 @@
 """Observes a pool of machines and plans its next pass. `acting.py` carries the pass out."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 
 from poolwright._bootstrap.ignition import check_size, require_new_token
 from poolwright._planning.explain import Explainer, counted
 from poolwright._planning.health import assess
-from poolwright._planning.planner import Doomed, Fate, Goal, Hindrances, Seen, decide
+from poolwright._planning.planner import Doomed, Fate, Goal, Hindrances, decide
 from poolwright._planning.tags import tag_changes
 from poolwright._reconcile.acting import Pass
 from poolwright._reconcile.backoff import CreateBackoff, LateFailure
-from poolwright._reconcile.conditions import (
-    condition,
-    readiness_conditions,
-    rollout_conditions,
-    settings_conditions,
-)
 from poolwright._reconcile.driver import Driver, Step, Task
 from poolwright._reconcile.intents import living_tags
 from poolwright._reconcile.launcher import Launcher
 from poolwright._reconcile.ledger import Ledger
+from poolwright._reconcile.report import Report
 from poolwright._reconcile.run import Run
 from poolwright._reconcile.survey import Survey, own_machines, slot_of
 from poolwright.plugin import (
     Action,
-    Condition,
     InputError,
     InvalidManifest,
     Machine,
     MachineProvider,
-    MachineStatus,
     Plan,
     Pool,
     ProviderError,
@@ -66,6 +59,11 @@ class MachineDriver(Driver):
             pool.owner, pool.revision, replicas, None if task.destroy else pool.autoscaling, pool.rollout
         )
         self.explainer = Explainer(pool, self.goal, task.destroy)
+
+    def carry_on_from(self, previous: Driver) -> None:
+        super().carry_on_from(previous)
+        if isinstance(previous, MachineDriver):
+            self.ledger, self.backoff = previous.ledger, previous.backoff
 
     def _look(self) -> tuple[Plan, int]:
         waiting = self.survey.waiting if hasattr(self, "survey") else {}
@@ -129,7 +127,9 @@ class MachineDriver(Driver):
         if guest := self.run.guest:
             from poolwright._reconcile.nodework import NodeWork
 
-            nodes = self.read(lambda: NodeWork(guest, self.pool, machines, self.task.destroy))
+            present = {machine.id for machine in machines}
+            gone = [machine for machine in self.ledger.seen.values() if machine.id not in present]
+            nodes = self.read(lambda: NodeWork(guest, self.pool, machines, gone, self.task.destroy))
         named = [(machine, slot_of(machine)) for machine in machines]
         node_of = nodes.node_of if nodes else None
         health = assess(
@@ -175,22 +175,26 @@ class MachineDriver(Driver):
         return doomed.seen.machine.name in self.ledger.own_names
 
     def _drain_refusal(self) -> Iterator[str]:
-        survey = self.survey
-        if survey.nodes or self.run.options.no_drain or self.task.destroy:
+        survey, nodes = self.survey, self.survey.nodes
+        if self.run.options.no_drain or self.task.destroy or (nodes and nodes.knows_the_pool):
             return
         kept = {seen.machine.name for seen in survey.decision.keep}
         # A pending machine counts too: by the time of the delete it may be running.
-        exposed = sum(
-            each.seen.machine.state in (State.RUNNING, State.PENDING)
+        exposed = [
+            each.seen.machine
+            for each in survey.decision.doomed
+            if each.seen.machine.state in (State.RUNNING, State.PENDING)
             and not self.is_own(each)
             and not (each.fate is Fate.TWIN and each.seen.machine.name in kept)
-            for each in survey.decision.doomed
-        )
+        ]
+        fix = "pass --kubeconfig to drain first, or --no-drain to go without"
+        if nodes:
+            # A young machine may just not have joined. A whole pool of old ones is in another cluster.
+            joined_by = self.clock.now() - timedelta(seconds=self.pool.repair_limits.join_timeout)
+            exposed = [machine for machine in exposed if machine.created < joined_by]
+            fix = "the guest cluster has no Node of this pool, so check --kubeconfig, or pass --no-drain"
         if exposed:
-            yield (
-                f"{counted(exposed, 'running machine')} would be deleted with no drain; "
-                "pass --kubeconfig to drain first, or --no-drain to go without"
-            )
+            yield f"{counted(len(exposed), 'running machine')} would be deleted with no drain; {fix}"
 
     def _check_inputs(self, reasons: list[str], warnings: list[str]) -> None:
         """Make sure that a replacement can be made before anything is deleted for it."""
@@ -204,7 +208,7 @@ class MachineDriver(Driver):
                 raise InputError("\n".join([str(error), *self._user_data_fault()])) from None
             warnings += launcher.ignition.warnings
             warnings += launcher.check_release()
-            old = (each.seen.machine for each in survey.decision.doomed if each.fate is Fate.OUTDATED)
+            old = (seen.machine for seen in survey.health.machines if not self.goal.is_current(seen.name))
             for machine in old if launcher.ignition.hash else ():
                 changed = self.explainer.changed_fields(machine)
                 require_new_token(launcher.ignition.hash, machine.tags.get(IGNITION_MARK), changed)
@@ -214,7 +218,7 @@ class MachineDriver(Driver):
         elif (
             not nodes
             and self.pool.rollout.strategy == "InPlace"
-            and not self._changed().isdisjoint(IGNITION_FIELDS)
+            and not Report(self).changed_fields().isdisjoint(IGNITION_FIELDS)
         ):
             warnings.append(
                 "the release or config differs from what machines booted; "
@@ -230,83 +234,5 @@ class MachineDriver(Driver):
     def _act(self) -> Step:
         return Pass(self).run()
 
-    def _changes_of(self, seen: Seen) -> list[str]:
-        machine, nodes = seen.machine, self.survey.nodes
-        booted = (
-            []
-            if self.goal.is_current(seen.name)
-            else self.explainer.changed_fields(machine) or ["the revision"]
-        )
-        if not (nodes and machine.id in nodes.node_of and self.pool.rollout.strategy == "InPlace"):
-            return booted
-        running = (
-            []
-            if nodes.runs_pool_config(machine)
-            else nodes.config_changes(machine) or list(IGNITION_FIELDS[1:2])
-        )
-        return [path for path in booted if path not in IGNITION_FIELDS] + running
-
-    def _changed(self) -> set[str]:
-        live = (seen for seen in self.survey.health.machines if seen.machine.state is not State.DELETING)
-        return {path for seen in live for path in self._changes_of(seen)}
-
     def _result(self) -> Result:
-        survey, nodes = self.survey, self.survey.nodes
-        machines = tuple(
-            MachineStatus(
-                name=seen.machine.name,
-                id=seen.machine.id,
-                state=seen.machine.state.value,
-                up_to_date=not self._changes_of(seen),
-                ready=seen.ready,
-                node=nodes.node_of[seen.machine.id].name
-                if nodes and seen.machine.id in nodes.node_of
-                else None,
-                message=self.context._redact(survey.message(seen)),
-            )
-            for seen in sorted(
-                survey.health.machines, key=lambda seen: (seen.name.ordinal, seen.machine.created)
-            )
-        )
-        changed = self._changed()
-        settled_version = machines and changed.isdisjoint((IGNITION_FIELDS[0], "the revision"))
-        return Result(
-            name=self.pool.name,
-            platform=self.pool.platform,
-            converged=survey.converged,
-            desired=survey.decision.desired,
-            ready=sum(each.ready for each in machines),
-            version=self.launcher.releases.version() if settled_version else None,
-            machines=machines,
-            conditions=tuple(
-                dataclasses.replace(each, message=self.context._redact(each.message))
-                for each in self._conditions(machines, changed)
-            ),
-            errors=(
-                *self.given_up.values(),
-                *(map(str, self.backoff.errors.values()) if not survey.decision.converged else ()),
-            ),
-        )
-
-    def _conditions(self, machines: tuple[MachineStatus, ...], changed: set[str]) -> Iterator[Condition]:
-        survey, nodes = self.survey, self.survey.nodes
-        yield from readiness_conditions(machines, survey.decision.desired, bool(nodes))
-        yield from settings_conditions(self.pool, self.paused)
-        halted = nodes.degraded() if nodes else ""
-        for each in rollout_conditions(self.pool, changed):
-            updating = each.status == "True" and each.type in ("UpdatingVersion", "UpdatingConfig")
-            yield (
-                dataclasses.replace(each, reason="InplaceUpgradeFailed", message=halted)
-                if halted and updating
-                else each
-            )
-        if nodes:
-            yield condition("ReachedIgnitionEndpoint", bool(nodes.node_of), "ignitionNotReached")
-        if (skew := self.launcher.releases.skew()) is not None:
-            yield condition("SupportedVersionSkew", not skew, "UnsupportedSkew", skew)
-        if self.pool.auto_repair:
-            yield condition(
-                "RepairAllowed", not survey.health.repair_held, "TooManyUnhealthy", survey.health.repair_held
-            )
-        if not survey.decision.converged and (error := next(iter(self.backoff.errors.values()), None)):
-            yield condition("MachinesCreated", False, type(error).__name__, str(error))
+        return Report(self).result()

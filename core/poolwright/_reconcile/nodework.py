@@ -1,6 +1,6 @@
 """The guest cluster's side of one pass: what the pool's Nodes need, and doing it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from poolwright._bootstrap.ignition import matching_token, require_new_token
@@ -10,7 +10,7 @@ from poolwright._nodes import node as marks
 from poolwright._nodes.drain import Pods, drain
 from poolwright._nodes.guest import Guest
 from poolwright._nodes.labels import sync_patch
-from poolwright._nodes.matching import match
+from poolwright._nodes.matching import match, unmarked_nodes_of
 from poolwright._nodes.node import Node, Patch
 from poolwright._planning.planner import Decision, Doomed
 from poolwright._registry import resolve
@@ -30,7 +30,10 @@ _UNKNOWN = "unknown"
 
 
 class NodeWork:
-    def __init__(self, guest: Guest, pool: Pool, machines: Sequence[Machine], destroying: bool) -> None:
+    def __init__(
+        self, guest: Guest, pool: Pool, machines: Sequence[Machine], gone: Iterable[Machine], destroying: bool
+    ) -> None:
+        """`gone` holds the machines that this run has seen go."""
         self.guest, self._pool, self._machines = guest, pool, machines
         self._all = guest.nodes()
         self.node_of = match(machines, self._all, pool.owner.key)
@@ -41,12 +44,17 @@ class NodeWork:
         self.names_in_use = list(
             filter(None, (MachineName.parse(node.annotations[marks.MACHINE]) for node in ours))
         )
-        # A Ready Node with no machine more likely means a listing of the wrong account or region.
-        self.orphans = [
-            node
-            for node in ours
-            if node.name not in matched and (destroying or node.draining or not node.ready)
-        ]
+        self.knows_the_pool = bool(ours or matched)
+        unmatched = [node for node in self._all if node.name not in matched and not node.deleting]
+        # A kubelet can register just as its machine is deleted, and then its Node has no mark.
+        self.orphans = unmarked_nodes_of(gone, unmatched)
+        self.lingering: list[Node] = []
+        for node in (node for node in ours if node.name not in matched and not node.deleting):
+            # A Ready Node with no machine more likely means a listing of the wrong account or region.
+            if node.draining or not node.ready:
+                self.orphans.append(node)
+            elif destroying:
+                (self.lingering if guest.kubelet_reports(node) else self.orphans).append(node)
         self.syncs: list[Machine] = []
         self.uncordons: list[Machine] = []
         self.behind: list[Machine] = []
@@ -57,6 +65,8 @@ class NodeWork:
         staying = [seen.machine for seen in (*decision.keep, *(each.seen for each in decision.doomed))]
         joined = [machine for machine in staying if machine.id in self.node_of and machine.id not in leaving]
         self.syncs = [machine for machine in joined if self._sync_patch(machine, self.node_of[machine.id])]
+        going = (each for each in self._machines if each.state is State.DELETING and each.id in self.node_of)
+        self.syncs += (each for each in going if marks.MACHINE not in self.node_of[each.id].annotations)
         self.uncordons = [machine for machine in joined if self.node_of[machine.id].draining]
         if self._pool.rollout.strategy == "InPlace":
             self.behind = [machine for machine in joined if not self.runs_pool_config(machine)]
@@ -81,7 +91,7 @@ class NodeWork:
         for node in self.orphans:
             yield Action(
                 "delete",
-                node.annotations[marks.MACHINE],
+                node.annotations.get(marks.MACHINE, node.name),
                 f"delete the Node {node.name}, as its machine is gone",
             )
 
@@ -110,7 +120,11 @@ class NodeWork:
         labels = {**pool.node_labels, marks.OWNER_LABEL: pool.owner.key}
         if pool.release_image and len(pool.name) <= _LONGEST_LABEL:
             labels[marks.POOL_LABEL] = pool.name
-        return sync_patch(node, labels, pool.taints, self._identity(machine))
+        notes = self._identity(machine)
+        if pool.rollout.strategy == "InPlace" and (running := self._running_config(machine)) != _UNKNOWN:
+            # Where a listing shows no tags, only this tells a later config change from a platform change.
+            notes[marks.CONFIG] = running
+        return sync_patch(node, labels, pool.taints, notes)
 
     def sync(self, machine: Machine) -> None:
         self.guest.edit(self.node_of[machine.id], partial(self._sync_patch, machine))

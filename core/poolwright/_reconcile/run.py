@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from poolwright._bootstrap.ignition import conceal
 from poolwright._registry import Registry, resolve
 from poolwright.plugin import Clock, Context, Event, InputError, PluginError, Pool
 from poolwright.plugin._units import parse_duration
@@ -119,7 +120,7 @@ class Run:
             timeout=self.timeout,
         )
         if self.user_data:
-            self.context.conceal(self.user_data.decode(errors="replace").strip())
+            conceal(self.context, self.user_data)
 
     def provider_class(self, pool: Pool) -> Any:
         platform = self.registry.platform(pool.platform)

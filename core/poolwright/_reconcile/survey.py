@@ -33,15 +33,19 @@ class Survey:
 
     @property
     def converged(self) -> bool:
-        pending = self.tag_changes or self.leftovers or (self.nodes and any(self.nodes.actions()))
+        pending = (
+            self.tag_changes
+            or self.leftovers
+            or (self.nodes and (self.nodes.lingering or any(self.nodes.actions())))
+        )
         return self.decision.converged and not pending
 
     def message(self, seen: Seen) -> str:
         machine = seen.machine
         if said := self.waiting.get(machine.id) or seen.broken:
             return said
-        if seen.ready or machine.state is not State.RUNNING or not self.nodes:
-            return "" if seen.ready else machine.reason
+        if seen.serving or machine.state is not State.RUNNING or not self.nodes:
+            return "" if seen.serving else machine.reason
         if seen.draining:
             return "its Node is being drained"
         return "its Node is not Ready" if machine.id in self.nodes.node_of else "it has no Node yet"
@@ -56,6 +60,9 @@ def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
         if (machine.name, machine.id) in seen or tags.get(OWNER_MARK, owner.key) != owner.key:
             continue
         seen.add((machine.name, machine.id))
+        # A backup or a clone often gets its source's name with something added.
+        if OWNER_MARK not in tags and not MachineName.parse(machine.name):
+            continue
         claim = owner.claim(machine.name, tags.get(INFRA_ID_MARK), tags.get(NAMESPACE_MARK))
         if claim == "needs-infra-id":
             recorded = tags.get(INFRA_ID_MARK, "of its cluster")
