@@ -203,7 +203,7 @@ def test_destroy_warns_that_nothing_is_drained(rig):
 
 
 def test_adopting_a_pool_that_aks_made_adds_only_marks(rig):
-    pool = rig.load(*manifests(SYSTEM | {"osDiskType": "Ephemeral"}, SYSTEM_POOL, replicas=2))
+    pool = rig.load(*manifests(SYSTEM, SYSTEM_POOL, replicas=2))
     live = rig.simulator.cluster_of(pool).pools[SYSTEM_POOL]
     before = dict(live.properties)
     assert rig.apply(pool, adopt=True).converged

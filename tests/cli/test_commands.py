@@ -43,7 +43,8 @@ def test_each_command_s_json_and_exit_status(cli):
     ]
     cli.run("plan --check")
     assert len(cli.json("scale --replicas 3 --yes")[0]["machines"]) == 3
-    cli.run("scale --replicas 9 --yes", 2)
+    (unseen,) = cli.json("scale --replicas 9 --yes", 2)
+    assert (unseen["desired"], unseen["ready"]) == (None, None)
     assert cli.json("destroy --yes")[0]["machines"] == [] == cli.cloud.machines()
 
 

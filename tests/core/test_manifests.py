@@ -174,6 +174,7 @@ def test_a_bad_field_is_refused_by_name(spec, complaint):
         (CLEAN.replace("  replicas: 3", "  {{- if .x }}\n  replicas: 3\n  {{- end }}"), "'-f -'"),
         (CLEAN.replace('"1.20"', "!ENV FLAVOR"), "unrendered template"),
         (CLEAN.replace("  replicas", "\treplicas"), "the line has a tab"),
+        (CLEAN.replace("replicas: 3", "replicas:\xa03"), "no-break space"),
         (CLEAN.replace("NodePool", "Nodepool"), "use 'NodePool'"),
         (CLEAN.replace("NodePool", "NodPool"), "did you mean NodePool?"),
         (CLEAN.replace("hypershift.openshift", "hypershift.openshfit"), "apiVersion"),
@@ -312,3 +313,20 @@ def test_public_manifests_mean_what_they_should(case):
     ]
     assert sorted(found, key=str) == sorted(case["pools"], key=str)
     assert all(poolwright.translate(pool) or pool.platform == "none" for pool in load(file))
+
+
+def test_near_misses_that_cannot_be_errors_are_warned_of():
+    block = {
+        "instanceType": "m5.large",
+        "subnet": {"id": "subnet-0a"},
+        "rootVolume": {"size": 20, "type": "gp9"},
+    }
+    pool = node_pool("AWS", block, clusterName="demp")
+    pool["metadata"]["annotations"] = {
+        "hypershift.openshift.io/ec2-instance-metadata-http-token": "required",
+        "hypershift.openshift.io/nodePoolCurrentConfig": "abc",
+    }
+    said = "\n".join(load(pool, hosted_cluster("AWS"))[0].warnings)
+    assert "did you mean hypershift.openshift.io/ec2-instance-metadata-http-tokens?" in said
+    assert "no HostedCluster demp; did you mean demo?" in said and "gp9" in said
+    assert "nodePoolCurrentConfig" not in said

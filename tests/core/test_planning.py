@@ -127,7 +127,7 @@ def test_a_pool_with_no_count_creates_nothing_and_is_refused_once_it_has_machine
     uncounted = rig.load(acme_pool(replicas=None))
     assert not converged(rig.apply(uncounted)).machines
     rig.apply(rig.load(acme_pool()))
-    with pytest.raises(poolwright.Refused, match="replicas: 0"):
+    with pytest.raises(poolwright.Refused, match="replicas: 3 to keep them"):
         rig.apply(uncounted)
     assert len(machine_ids(rig)) == 3
     assert not converged(rig.destroy(uncounted)).machines

@@ -123,6 +123,8 @@ class Fleet:
             for warning in job.plan.warnings if job.plan else ():
                 self._printer.warning(f"{job.pool.name}: {warning}")
                 self._log.shown_warnings.add((job.pool.name, warning))
+        if self._run.context.sandboxed and any(job.driver and not job.plan for job in self._jobs):
+            self._printer.note("note: the sandbox has only what the manifests that it started with refer to")
         limit = self._run.options.max_deletes
         total = sum(job.driver.deletes for job in self._jobs if job.driver)
         if limit is not None and total > limit:

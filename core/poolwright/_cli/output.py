@@ -132,7 +132,12 @@ class Printer:
             verdict = ("destroyed" if destroyed else "converged", "green")
         else:
             verdict = ("timed out" if result.timed_out else "not converged", "red")
-        counts = "" if destroyed and result.converged else f", {result.ready} of {result.desired} ready"
+        if result.ready is None or result.desired is None or (destroyed and result.converged):
+            counts = ""
+        elif result.ready > result.desired:
+            counts = f", {result.ready} ready, {result.desired} desired"
+        else:
+            counts = f", {result.ready} of {result.desired} ready"
         version = f", version {result.version}" if result.version else ""
         write_line(sys.stdout, (result.name, "bold"), f" ({result.platform}): ", verdict, counts, version)
         if not detailed:

@@ -1,12 +1,12 @@
 """A NodePool document, and the documents that it refers to, to a Pool."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
 
+from poolwright._manifests.annotations import misspelled, repair_limits
 from poolwright._manifests.cluster import find_cluster, read_cluster
 from poolwright._manifests.faults import Faults
-from poolwright._manifests.models import GROUP, Management, NodePool, RollingUpdate, parse_budget
+from poolwright._manifests.models import Management, NodePool, RollingUpdate
 from poolwright._manifests.parsing import parse
 from poolwright._registry import Registry, resolve
 from poolwright.plugin import (
@@ -24,9 +24,7 @@ from poolwright.plugin import (
     digest,
 )
 from poolwright.plugin._complaints import nearest, unknown_key
-from poolwright.plugin._documents import Bare
 from poolwright.plugin._pool import RepairLimits
-from poolwright.plugin._units import parse_duration
 
 _CONFIG_KEYS = {"config": "config", "tuningConfig": "tuning"}
 _FOREVER = datetime.max.replace(tzinfo=UTC)
@@ -48,7 +46,8 @@ def read_node_pool(document: Document, documents: Documents, registry: Registry)
         else None
     )
     faults += _platform_problems(document, owner, platform, model)
-    limits = faults.attempt(_repair_limits, [document, *filter(None, [owner])], model)
+    holders = [document, *filter(None, [owner])]
+    limits = faults.attempt(repair_limits, holders, model)
     missing: list[Problem] = []
     config = {
         field: faults.attempt(_config, document, documents, field, missing) or () for field in _CONFIG_KEYS
@@ -84,7 +83,7 @@ def read_node_pool(document: Document, documents: Documents, registry: Registry)
         annotations=manifest.metadata.annotations,
         config=config,
         user_data_secret=block.user_data_secret(),
-        warnings=tuple(_warnings(manifest, documents, owner, unreadable_pause)),
+        warnings=(*_warnings(manifest, documents, owner, unreadable_pause), *misspelled(holders, model)),
         missing=tuple(missing),
         document=document,
         block_path=block_path,
@@ -191,23 +190,6 @@ def _pause_end(text: str) -> datetime | None:
     return end if end.tzinfo else end.replace(tzinfo=UTC)
 
 
-def _repair_limits(holders: list[Document], model: type[PlatformSpec]) -> RepairLimits:
-    def override(name: str, read: Callable[[Bare], Any], default: Any) -> Any:
-        path = ("metadata", "annotations", f"{GROUP}/machine-health-check-{name}")
-        holder = next((each for each in holders if each.text(path)), None)
-        try:
-            return read(Bare(holder.text(path))) if holder else default
-        except ValueError as error:
-            assert holder
-            raise InvalidManifest([holder.problem(path, str(error))]) from None
-
-    return RepairLimits(
-        override("timeout", parse_duration, model.unhealthy_after),
-        override("node-startup-timeout", parse_duration, model.join_timeout),
-        override("max-unhealthy", parse_budget, RepairLimits.max_unhealthy),
-    )
-
-
 def _config(document: Document, documents: Documents, field: str, missing: list[Problem]) -> tuple[str, ...]:
     """Digest what each ConfigMap means, so that its name, comments and layout replace no machine."""
     references, key, digests = document.get(f"spec.{field}"), _CONFIG_KEYS[field], []
@@ -247,5 +229,8 @@ def _warnings(
     )
     if custom and spec.management.upgrade_type == "InPlace":
         yield "management.replace has no effect with upgradeType InPlace"
-    if not cluster and any(each.name == spec.cluster_name for each in documents.of_kind("HostedCluster")):
+    clusters = [] if cluster else [each.name for each in documents.of_kind("HostedCluster")]
+    if spec.cluster_name not in clusters and (guess := nearest(spec.cluster_name, clusters)):
+        yield f"the manifests have no HostedCluster {spec.cluster_name}; did you mean {guess}?"
+    if spec.cluster_name in clusters:
         yield f"the HostedCluster {spec.cluster_name} is not in the pool's namespace, so it is not used"

@@ -173,6 +173,8 @@ def _syntax_fault(content: bytes, line: int | None, error: yaml.MarkedYAMLError)
     lines = content.split(b"\n", line or 0)[: line or 0]
     if any(map(_TEMPLATE.search, lines[-3:])):
         return _UNRENDERED
+    if any("\N{NO-BREAK SPACE}".encode() in each for each in lines[-3:]):
+        return "this is not valid YAML: there is a no-break space on or just above this line; use plain ones"
     if lines and b"\t" in lines[-1]:
         return "this is not valid YAML: the line has a tab; use spaces"
     return f"this is not valid YAML: {error.problem}; check the indentation and quotes here"

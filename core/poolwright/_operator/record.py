@@ -105,7 +105,7 @@ class Record:
         )
         status = {
             "conditions": list(conditions.values()),
-            "replicas": result.ready if result else old.get("replicas", 0),
+            "replicas": (result.ready or 0) if result else old.get("replicas", 0),
         }
         status |= {"version": result.version} if result and result.version else {}
         if any(old.get(key) != value for key, value in status.items()):

@@ -37,7 +37,8 @@ class Metrics:
 
     def record(self, namespace: str, result: Result) -> None:
         for field, gauge in self._by_pool.items():
-            gauge.labels(namespace, result.name).set(getattr(result, field))
+            if (value := getattr(result, field)) is not None:
+                gauge.labels(namespace, result.name).set(value)
 
     def forget(self, namespace: str, pool: str) -> None:
         for gauge in self._by_pool.values():

@@ -137,7 +137,7 @@ def decide(goal: Goal, machines: Sequence[Seen], hindrances: Hindrances) -> Deci
 def _desired(goal: Goal, slots: int) -> int:
     if goal.replicas is not None:
         return goal.replicas
-    return max(goal.bounds.min, min(slots, goal.bounds.max)) if goal.bounds else 0
+    return max(goal.bounds.min, min(slots, goal.bounds.max)) if goal.bounds else slots
 
 
 def _surplus(slots: Mapping[int, list[Seen]], desired: int) -> list[int]:

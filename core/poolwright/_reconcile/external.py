@@ -84,7 +84,7 @@ class ExternalDriver(Driver):
             platform=self.pool.platform,
             converged=not self._stale,
             desired=desired,
-            ready=sum(each.ready for each in machines),
+            ready=sum(each.ready for each in machines) if self.run.guest else None,
             machines=machines,
             conditions=(*readiness, *settings_conditions(self.pool, self.paused)),
         )

@@ -78,9 +78,10 @@ class MachineDriver(Driver):
             self.launcher.releases.learn_version()
             if self.task.report_only:
                 survey.waiting = self.read(survey.nodes.drain_blockers)
-        if self.goal.replicas is None and not self.goal.bounds and decision.doomed:
+        if self.goal.replicas is None and not self.goal.bounds and decision.desired:
             self.vetoes.append(
-                "the pool has machines but neither replicas nor autoScaling; to remove them set replicas: 0"
+                "the pool has machines but neither replicas nor autoScaling; "
+                f"set replicas: {decision.desired} to keep them, or replicas: 0 to remove them"
             )
         reasons = list(self.explainer.reasons(decision, survey.tag_changes))
         warnings = (

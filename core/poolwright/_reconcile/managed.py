@@ -38,6 +38,8 @@ class ManagedDriver(Driver):
         self.poll_interval = self._provider.poll_interval
         self._backoff = CreateBackoff()
         self._writes = 0
+        self._lag = self._provider.lag if run.settle is None else run.settle
+        self._looked_at = self._visible_at = float("-inf")
 
     @property
     def _gone(self) -> bool:
@@ -57,6 +59,7 @@ class ManagedDriver(Driver):
         )
 
     def _look(self) -> tuple[Plan, int]:
+        self._looked_at = self.clock.monotonic()
         state = self._state = self.read(lambda: self._provider.observe(self._launch, self.task.replicas))
         name, destroying = self.pool.name, self.task.destroy
         target = 0 if destroying else state.target
@@ -105,7 +108,11 @@ class ManagedDriver(Driver):
     def _act(self) -> Step:
         state, backoff, now = self._state, self._backoff, self.clock.monotonic()
         seen = self._result()
-        self.progress(seen.ready, seen.desired)
+        self.progress(seen.ready or 0, seen.desired or 0)
+        if seen.converged and self._looked_at < self._visible_at:
+            # The platform's status may still describe the pool as it was before the write.
+            self.resume_at = self._visible_at
+            return Step.SETTLING
         if seen.converged:
             return Step.DONE
         if state.failure and self._writes and not state.busy:
@@ -135,6 +142,7 @@ class ManagedDriver(Driver):
             self.resume_at = backoff.retry_at
             return Step.STUCK if backoff.hopeless or backoff.exhausted else Step.WAITING
         self._writes += 1
+        self._visible_at = self.clock.monotonic() + self._lag
         kind: EventKind = "delete" if self.task.destroy else "update" if state.exists else "create"
         self.say(kind, "; ".join(action.reason for action in self.plan.actions))
         return Step.ACTED
@@ -145,7 +153,12 @@ class ManagedDriver(Driver):
         settled = self._gone if self.task.destroy else not (self._needs_write or trouble)
         machines = tuple(
             MachineStatus(
-                each.name, each.id, each.state.value, not state.replaces, each.state is State.RUNNING
+                each.name,
+                each.id,
+                each.state.value,
+                not state.replaces,
+                each.state is State.RUNNING,
+                message=self.context._redact(each.reason),
             )
             for each in state.machines
         )

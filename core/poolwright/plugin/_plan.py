@@ -88,8 +88,9 @@ class Result:
     name: str
     platform: str
     converged: bool
-    desired: int = 0
-    ready: int = 0
+    desired: int | None = None
+    ready: int | None = None
+    """Both are None if the pool could not be seen. `machines` is then empty, and says nothing."""
     version: str | None = None
     machines: tuple[MachineStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()

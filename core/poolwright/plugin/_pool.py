@@ -78,6 +78,8 @@ class PlatformSpec(Spec):
     """The dotted fields that `spec.size` stands in for. None: the platform refuses `spec.size`."""
     root_disk_fields: ClassVar[tuple[str, ...]] = ()
     """The dotted fields that `spec.size.rootDisk` stands in for."""
+    known_annotations: ClassVar[tuple[str, ...]] = ()
+    """Those that change a machine. A near miss of one gets a warning."""
     user_data_limit: ClassVar[int | None] = None
     """The most bytes of user data, before encoding. The core checks it before any call."""
     unhealthy_after: ClassVar[float] = RepairLimits.unhealthy_after

@@ -190,7 +190,7 @@ class Conformance:
         return count >= survived
 
     def assert_no_twins(self, rig: AnyRig, result: Result) -> None:
-        assert len(result.machines) <= result.desired
+        assert len(result.machines) <= (result.desired or 0)
 
     def test_a_server_that_never_answers_cannot_outlast_the_timeout(self, rig: AnyRig) -> None:
         pool = self.pool(rig)
@@ -281,6 +281,10 @@ class PoolConformance(Conformance):
         converged(rig.apply(pool))
         assert rig.clock.monotonic() >= 5
         assert len(writes(rig)) == 1
+
+    def test_the_verdict_waits_until_the_status_can_show_the_write(self, rig: AnyRig) -> None:
+        converged(rig.apply(self.pool(rig), settle=30))
+        assert rig.clock.monotonic() >= 30
 
     def test_a_late_failure_is_reported_with_its_cause(self, rig: AnyRig) -> None:
         pool = self.pool(rig)

@@ -24,10 +24,13 @@ from poolwright_aws._translate import AwsLookups, release_ami
 # EC2 allows 50. The core's marks take up to eight, a batch's two, and Name one.
 MOST_TAGS = 39
 
+_VOLUME_TYPES = ("gp2", "gp3", "io1", "io2", "sc1", "st1", "standard")
+
 
 class AwsSpec(PlatformSpec):
     cluster_settings = ClusterSettings
     cluster_status = ClusterStatus
+    known_annotations = (HTTP_TOKENS, PUBLIC_IPS)
     architectures: ClassVar[tuple[str, ...]] = ("amd64", "arm64")
     scales_from_zero = True
     sizing_fields = ("instanceType",)
@@ -79,6 +82,9 @@ class AwsSpec(PlatformSpec):
                 f"{pool.block_path}.securityGroups, or pass a HostedCluster that has "
                 "status.platform.aws.defaultWorkerSecurityGroupID"
             )
+        if self.root_volume and self.root_volume.type not in ("", *_VOLUME_TYPES):
+            known = ", ".join(_VOLUME_TYPES)
+            yield f"rootVolume.type is {self.root_volume.type}, which EC2 may refuse; it takes {known}"
         tags = self.tags(pool)
         for tag in self.resource_tags:
             if tags[tag.key] != tag.value:

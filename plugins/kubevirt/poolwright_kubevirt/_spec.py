@@ -122,6 +122,7 @@ class ClusterSettings(Settings):
 
 class KubeVirtSpec(PlatformSpec):
     cluster_settings = ClusterSettings
+    known_annotations = (PATCH_ANNOTATION,)
     architectures = ("amd64", "s390x")
     sizing_fields = ("compute.cores", "compute.memory")
     root_disk_fields = ("rootVolume.persistent.size",)

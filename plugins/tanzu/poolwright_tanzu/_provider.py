@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from poolwright.plugin import Context, Launch, Pool, PoolProvider, PoolState
+from poolwright.plugin import Context, Launch, Pool, PoolProvider, PoolState, is_loopback
 from poolwright_tanzu._cluster import LiveCluster
 from poolwright_tanzu._entries import ROLLING, Entry, describe, removable_fields
 from poolwright_tanzu._progress import Progress, read_progress
@@ -25,8 +24,7 @@ class TanzuProvider(PoolProvider):
     def __init__(self, pool: Pool, context: Context) -> None:
         super().__init__(pool, context)
         self._supervisor = Supervisor(pool, context)
-        loopback = urlsplit(self._supervisor.client.host).hostname in ("127.0.0.1", "::1", "localhost")
-        self.poll_interval = 0.5 if loopback else 10
+        self.lag, self.poll_interval = (0, 0.5) if is_loopback(self._supervisor.client.host) else (10, 10)
 
     def observe(self, launch: Launch, replicas: int | None) -> PoolState:
         wanted = launch.request if replicas is None else launch.request | {"replicas": replicas}

@@ -1,7 +1,7 @@
 """Compares a live agent pool's properties with the wanted ones, and works out the next write. Pure."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,11 +138,12 @@ def target_count(live: Json, wanted: Json, replicas: int | None) -> int:
     return int(min(max(count, wanted["minCount"]), wanted["maxCount"]))
 
 
-def compare(live: Json, wanted: Json, replicas: int | None) -> Drift:
+def compare(live: Json, wanted: Json, replicas: int | None, defaulted: Collection[str] = ()) -> Drift:
+    """`defaulted` names keys that a create must send though the manifest leaves them out."""
     changes, fixed, notes = list[str](), list[str](), list[str]()
     for key, (field, absent) in _FIXED.items():
         current = absent if live.get(key) is None else live[key]
-        if key in wanted:
+        if key in wanted and key not in defaulted:
             fixed += _differences(f"spec.{field}", current, wanted[key])
         elif absent is not None and _normal(current) != _normal(absent):
             notes.append(
