@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -10,6 +11,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# With every SDK loaded there are millions of live objects, which the collector should seldom visit.
+gc.set_threshold(200_000, 50, 100)
 
 CLOUD_VARIABLES = ("AWS_", "AZURE_", "IBMCLOUD_", "NUTANIX_", "KUBE", "POOLWRIGHT_")
 

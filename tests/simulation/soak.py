@@ -1,5 +1,6 @@
 """Runs many seeds: `python -m tests.simulation.soak [COUNT [FIRST]]`."""
 
+import gc
 import sys
 import time
 import traceback
@@ -19,6 +20,7 @@ def attempt(seed):
 
 
 def main(count=100_000, first=0):
+    gc.set_threshold(100_000)
     started, checks, failed = time.monotonic(), Counter(), 0
     with Pool() as workers:
         for done, (seed, made, failure) in enumerate(

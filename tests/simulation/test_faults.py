@@ -25,7 +25,7 @@ def test_the_rules_hold_under_random_faults(first):
 
 @pytest.mark.parametrize("seed", [2402], ids=["the reply to a delete is lost while listings lag"])
 def test_a_seed_that_needs_many_others_to_come_up(seed):
-    assert simulate(seed)["floor"]
+    assert simulate(seed, steps=6)["floor"]
 
 
 def one_more(index):

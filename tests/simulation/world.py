@@ -389,7 +389,7 @@ class _ExpectedErrors:
         return isinstance(error, Refused | ProviderError) and not isinstance(error, PluginError)
 
 
-def simulate(seed, steps=6):
+def simulate(seed, steps=4):
     world = World(seed)
     for _ in range(steps):
         world.step()

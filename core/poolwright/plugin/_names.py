@@ -17,7 +17,12 @@ _MACHINE_NAME = re.compile(r"(.+-[a-z02-7]{15}-([a-z0-9]{8}))-(0|[1-9][0-9]{0,4}
 def digest(value: object, length: int = 8) -> str:
     """Return a stable digest of JSON-like data, safe in a name, label, tag or filter."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
-    return base64.b32encode(hashlib.sha256(text.encode()).digest()).decode().lower()[:length]
+    # A character takes five bits, and base32 is slow, so encode no more than that needs.
+    return (
+        base64.b32encode(hashlib.sha256(text.encode()).digest()[: length * 5 // 8 + 1])
+        .decode()
+        .lower()[:length]
+    )
 
 
 def _digest_or_zeros(value: str | None, length: int) -> str:

@@ -3,7 +3,6 @@
 import builtins
 import os
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from poolwright.plugin import (
     OWNER_MARK,
@@ -20,6 +19,7 @@ from poolwright.plugin import (
     State,
     UserData,
     Waiting,
+    is_loopback,
 )
 from poolwright.plugin.kube import Conflict, api_path
 from poolwright_agent._agent import DEPLOYMENT_API, Agent
@@ -48,7 +48,7 @@ class AgentProvider(MachineProvider):
                 f"{pool.cluster_name} with spec.platform.agent.agentNamespace, or set {NAMESPACE_VARIABLE}"
             )
         self._client = connect(context)
-        if urlsplit(self._client.host).hostname in ("127.0.0.1", "::1", "localhost"):
+        if is_loopback(self._client.host):
             self.poll_interval = 0.25
         self._agents = Agents(self._client, self._namespace)
         self._failed_hosts: set[str] = context.shared(("agent", "failed hosts", self._client.host), set)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import cast
-from urllib.parse import urlsplit
 
 from poolwright.plugin import (
     BootImages,
@@ -21,6 +20,7 @@ from poolwright.plugin import (
     TagChange,
     UserData,
     Waiting,
+    is_loopback,
 )
 from poolwright.plugin.kube import Conflict, NotFound, Object
 from poolwright_kubevirt._infra import Infra
@@ -50,7 +50,7 @@ class KubeVirtProvider(MachineProvider):
         self._infra = Infra(pool, context)
         self._client = self._infra.client
         self._shared = SharedObjects(self._infra, pool.owner, context)
-        if urlsplit(self._client.host).hostname in ("127.0.0.1", "::1", "localhost"):
+        if is_loopback(self._client.host):
             self.poll_interval = 0.5
 
     def list(self) -> Sequence[Machine]:

@@ -1,13 +1,12 @@
 """Finds the endpoint, credentials and CA: in the manifests, else in the environment."""
 
-import ipaddress
 import json
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from poolwright.plugin import Denied, InputError, Pool
+from poolwright.plugin import Denied, InputError, Pool, is_loopback
 from poolwright_nutanix._site import DEFAULT_PORT, HOST, site_of
 
 _ENDPOINT = re.compile(rf"(?:https://)?(?:\[({HOST})\]|({HOST}))(?::([0-9]+))?/?")
@@ -38,10 +37,7 @@ class Endpoint:
 
     @property
     def loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.url)
 
 
 def endpoint_of(pool: Pool, sandboxed: bool) -> Endpoint:
