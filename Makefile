@@ -6,20 +6,25 @@ FIRST ?= 0
 # Packages are installed uncompiled, which is quick, so Python must be let to cache what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo soak bench crds
+# uv takes a fifth of pip's time, but does not read pip's settings, such as a mirror.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$1]' \
+	|| $(BIN)/uv -m pip install --quiet --no-compile --editable '.[$1]'
+
+.PHONY: test lint demo fleet soak bench crds
 
 # The tests and the tools.
-.venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+.venv/dev: pyproject.toml | $(BIN)/uv
+	$(call install,dev)
 	touch $@ .venv/all
 
 # The product alone, with every platform.
-.venv/all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[all]'
+.venv/all: pyproject.toml | $(BIN)/uv
+	$(call install,all)
 	touch $@
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
 
 test: .venv/dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
@@ -33,11 +38,15 @@ lint: .venv/dev
 demo: .venv/all
 	$(BIN)/poolwright sandbox $(foreach name,aws azure kubevirt powervs nutanix,-f examples/$(name).yaml) -- sh examples/demo.sh
 
+# The operator's takeover test, which `make test` runs with 20 pools.
+fleet: .venv/dev
+	FLEET_POOLS=200 $(BIN)/pytest --quiet --capture=no tests/operator -k fleet
+
 soak: .venv/dev
 	$(BIN)/python -m tests.simulation.soak $(SEEDS) $(FIRST)
 
 bench: .venv/dev
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(call install,bench)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 crds: .venv/all

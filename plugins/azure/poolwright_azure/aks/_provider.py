@@ -134,7 +134,7 @@ class AksProvider(PoolProvider):
         if "vnetSubnetID" not in live and not self._block.spec.subnet_name:
             # The pool is in a network that AKS manages, and the subnet was only a default.
             wanted.pop("vnetSubnetID", None)
-        defaulted = () if "os_disk_type" in self._block.model_fields_set else ("osDiskType",)
+        defaulted = () if "os_disk_type" in self._block.spec.model_fields_set else ("osDiskType",)
         drift, failure = compare(live, wanted, replicas, defaulted), _failure(live)
         busy = _busy(f"the agent pool {name}", live)
         renamed = () if name == self._block.name else (f"spec.name: {name} -> {self._block.name}",)
