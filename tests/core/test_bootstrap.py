@@ -32,7 +32,6 @@ def registry(tmp_path, monkeypatch):
 @pytest.fixture
 def aws():
     with Rig(AwsSimulator) as rig:
-        rig.sandboxed = False
         yield rig
 
 
@@ -127,6 +126,7 @@ def test_a_release_that_cannot_be_read_names_the_cause_and_the_field_that_would_
 
     assert "refuses the pull secret" in complaint(*aws_documents(registry, image, password="wrong-password"))
     assert "no such image" in complaint(*aws_documents(registry, f"{image}-typo"))
+    assert "loopback only" in complaint(*aws_documents(registry, "registry.invalid/release:4.18.3"))
     assert "--boot-images" in complaint(*aws_documents(registry, image)[::2])
     tampered = next(key for key, content in registry.content.items() if content[:2] == b"\x1f\x8b")
     original, registry.content[tampered] = registry.content[tampered], b"something else"

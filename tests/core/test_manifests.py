@@ -241,6 +241,13 @@ def test_a_hosted_control_plane_serves_as_the_cluster():
     assert (cluster.control_plane_namespace, cluster.release_image) == ("clusters-demo", "r/x:1")
 
 
+def test_placeholders_in_what_a_pool_does_not_need_of_its_cluster_are_no_fault():
+    cluster = hosted_cluster("Acme", sshKey={"name": "key"}, dns={"baseDomain": "${DOMAIN}"})
+    cluster["metadata"]["labels"] = {"team": "${TEAM}"}
+    key = {"kind": "Secret", "metadata": {"name": "key"}, "data": {"id_rsa.pub": "<changeme>"}}
+    assert load(acme_pool(), cluster, key)[0].cluster.ssh_key is None
+
+
 def test_a_cluster_of_another_platform_is_refused():
     assert "is not the cluster's, AWS" in faults(acme_pool(), hosted_cluster("AWS"))
 

@@ -62,7 +62,7 @@ def daemons(guest):
 
 @pytest.fixture
 def load(rig, guest, tmp_path, monkeypatch):
-    registry, rig.sandboxed = Registry(tmp_path), False
+    registry = Registry(tmp_path)
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(registry.ca_file))
     control_plane, _ = registry.publish("4.19.1", stream={})
     cluster = hosted_cluster("Acme", release={"image": control_plane}, pullSecret={"name": "pull-secret"})

@@ -16,6 +16,7 @@ from poolwright.plugin import (
     InvalidManifest,
     Pool,
     PoolwrightError,
+    is_loopback,
 )
 
 
@@ -40,20 +41,25 @@ class Releases:
 
     def _release(self, image: str | None) -> Release:
         auths = self._pull_secret()
-        if not image or auths is None or self._context.sandboxed:
+        if not image or auths is None:
             raise InputError(
                 "the release cannot be read without the HostedCluster and its pull secret; "
                 "add them with -f, or pass --boot-images"
             )
+        sources = [*self._mirrors(image), image]
+        if self._context.sandboxed and not (
+            sources := [each for each in sources if is_loopback(f"//{each}")]
+        ):
+            raise InputError(f"the sandbox reaches loopback only, so it cannot read {image}")
         read: Callable[..., Release] = resolve(
             "poolwright._bootstrap.registry:read_release", "the registry client", "poolwright[release]"
         )
 
         def from_first_source() -> Release:
-            for mirror in self._mirrors(image):
+            for mirror in sources[:-1]:
                 with suppress(PoolwrightError):
                     return read(mirror, auths, self._context)
-            return read(image, auths, self._context)
+            return read(sources[-1], auths, self._context)
 
         key = ("release", image, json.dumps(auths, sort_keys=True))
         self._known[image] = self._context.shared(key, from_first_source)
@@ -93,7 +99,9 @@ class Releases:
 
     def learn_version(self) -> None:
         """Ask the registry, once. Where that fails, the version stays unknown."""
-        if not self._asked_for_version and self._stream is None and not self.version():
+        # Whoever gives --boot-images may have no way to a registry.
+        reachable = self._stream is None or self._context.sandboxed
+        if reachable and not self._asked_for_version and not self.version():
             with suppress(PoolwrightError):
                 self._release(self._pool.release_image)
         self._asked_for_version = True

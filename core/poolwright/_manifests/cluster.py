@@ -47,7 +47,12 @@ def read_cluster(
     if faults or not metadata or not spec:
         raise faults.error()
     own_namespace = document.namespace or namespace
-    key = spec.ssh_key and documents.secret(spec.ssh_key.name, own_namespace, "id_rsa.pub")
+    # The key reaches a node through ignition, so a placeholder in its Secret must not stop a pool.
+    key = (
+        Faults().attempt(documents.secret, spec.ssh_key.name, own_namespace, "id_rsa.pub")
+        if spec.ssh_key
+        else None
+    )
     is_control_plane = document.kind == "HostedControlPlane"
     return Cluster(
         name=document.name,
@@ -56,7 +61,7 @@ def read_cluster(
         settings=settings,
         status=status,
         annotations=metadata.annotations,
-        ssh_key=key.decode(errors="replace").strip() if isinstance(key, bytes) else None,
+        ssh_key=key.decode(errors="replace").strip() if key else None,
         control_plane_namespace=(
             document.namespace
             if is_control_plane and document.namespace

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from poolwright.plugin._complaints import Path, complaints, split_path
 from poolwright.plugin._errors import InvalidManifest, Problem
+from poolwright.plugin._spec import Metadata
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -45,8 +46,8 @@ def _placeholders(value: Any, path: Path) -> Iterator[Path]:
             yield path
     elif isinstance(value, BaseModel):
         for name, info in type(value).model_fields.items():
-            # Annotations are other tools' text, and may well hold templates of their own.
-            if name != "annotations":
+            # An object's labels and annotations are other tools' text, and may hold templates of their own.
+            if not (isinstance(value, Metadata) and name in ("labels", "annotations")):
                 yield from _placeholders(getattr(value, name), (*path, info.alias or name))
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
