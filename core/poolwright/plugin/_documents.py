@@ -47,7 +47,7 @@ def _placeholders(value: Any, path: Path) -> Iterator[Path]:
     elif isinstance(value, BaseModel):
         for name, info in type(value).model_fields.items():
             # An object's labels and annotations are other tools' text, and may hold templates of their own.
-            if not (isinstance(value, Metadata) and name in ("labels", "annotations")):
+            if name != "annotations" and not (name == "labels" and isinstance(value, Metadata)):
                 yield from _placeholders(getattr(value, name), (*path, info.alias or name))
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
