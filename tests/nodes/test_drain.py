@@ -170,3 +170,12 @@ def test_cordons_left_by_an_abandoned_scale_down_do_not_make_machines_free_to_de
     old = machine_ids(rig)
     assert rig.apply(rig.load(acme_pool("large", replicas=2, nodeDrainTimeout="5m")), timeout=10).ready == 2
     assert old < machine_ids(rig)
+
+
+def test_a_machine_that_the_platform_calls_failed_is_drained_while_its_node_serves(rig, guest, victim):
+    guest.set_budget("web", allowed=0)
+    rig.simulator.vms[victim.id]["state"] = "failed"
+    repairing = {"upgradeType": "Replace", "autoRepair": True}
+    assert not rig.plan(rig.load(acme_pool(replicas=2, management=repairing))).changes
+    assert "web-budget" in rig.apply(shrunk(rig), timeout=10).errors[-1]
+    assert victim.id in machine_ids(rig)

@@ -208,6 +208,21 @@ def test_a_delete_between_two_pages_fails_the_listing(rig):
         NutanixProvider(loaded, Context(clock=rig.clock)).list()
 
 
+def test_a_delete_and_a_create_between_two_pages_fail_the_listing_too(rig):
+    loaded = rig.load(pool(3))
+    converged(rig.apply(loaded))
+    rig.simulator.page_size = 2
+    first = min(vms(rig), key=lambda vm: vm["name"])
+
+    def shift(call):
+        if call.operation == "list vms" and call.request.query["$page"] == "1":
+            first["name"] = first["name"][:-1] + "9"
+
+    rig.simulator.intercept = shift
+    with pytest.raises(Transient, match="changed"):
+        NutanixProvider(loaded, Context(clock=rig.clock)).list()
+
+
 def test_calls_keep_to_the_limit_in_the_headers(rig):
     rig.simulator.rate_limits = {"list vms": 2}
     provider = NutanixProvider(rig.load(pool()), Context(clock=rig.clock))

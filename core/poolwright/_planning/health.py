@@ -45,8 +45,8 @@ def assess(
         if nodes is None:
             ready = machine.state is State.RUNNING
         else:
-            # A lagging listing can still call a machine pending when its Node already serves.
-            up = machine.state in (State.RUNNING, State.PENDING)
+            # A Node that serves outweighs a lagging listing, or a failure that was only an operation's.
+            up = machine.state in (State.RUNNING, State.PENDING, State.FAILED)
             ready = up and bool(node and node.ready)
         broken = ""
         if not ready and machine.state is not State.DELETING:

@@ -148,7 +148,8 @@ class NodeWork:
                 {} if identity.items() <= n.annotations.items() else {"metadata": {"annotations": identity}}
             ),
         )
-        return drain(self.guest, self._pool, node, machine.state in (State.STOPPED, State.FAILED))
+        is_down = machine.state is State.STOPPED or (machine.state is State.FAILED and not node.ready)
+        return drain(self.guest, self._pool, node, is_down)
 
     def drain_blockers(self) -> dict[str, str]:
         """Say, by machine id and without evicting, what each drain under way waits for."""

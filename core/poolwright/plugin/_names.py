@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from poolwright.plugin._errors import Refused
+
 GENERATIONS = ("", *"bcdefghijklmnopqrstuvwxyz")
 
 _PREFIX, _KEY, _INFRA, _NAMESPACE = 15, 8, 4, 3
@@ -81,8 +83,17 @@ class Owner:
         return MachineName(self.name(revision), revision, ordinal, generation)
 
     def owns(self, name: str) -> bool:
-        """Whether a name is this pool's, and not that of a namesake in another cluster or namespace."""
-        return self.claim(name) == "ours"
+        """Whether a name is this pool's, and not that of a namesake in another cluster or namespace.
+
+        Raises Refused if the name records an infraID and the manifests give none.
+        """
+        claim = self.claim(name)
+        if claim == "needs-infra-id":
+            raise Refused(
+                f"{name} records its cluster's infraID, and the manifests give none; "
+                f"add the HostedCluster {self.cluster} with -f"
+            )
+        return claim == "ours"
 
     def claim(self, name: str, infra_id: str | None = None, namespace: str | None = None) -> str:
         """Sort a name and its recorded origin: ours, foreign, needs-infra-id or other-namespace."""

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from poolwright.plugin import MARK_PREFIX, Machine, State
 
 Json = Mapping[str, Any]
 
+_CREATE_TAKES_AT_MOST = timedelta(hours=1)
 _OFF = ("stopped", "deallocated")
 
 
@@ -38,7 +39,7 @@ def _status(view: Json, prefix: str) -> tuple[str, str]:
     return "", ""
 
 
-def _state(provisioning: str, view: Json) -> tuple[State, str]:
+def _state(provisioning: str, view: Json, age: timedelta) -> tuple[State, str]:
     power = _status(view, "PowerState/")[0].lower()
     if provisioning == "Deleting":
         return State.DELETING, ""
@@ -48,8 +49,9 @@ def _state(provisioning: str, view: Json) -> tuple[State, str]:
     if provisioning == "Failed":
         code, message = _status(view, "ProvisioningState/failed/")
         reason = " ".join(f"{code}: {message}".split()) if code else "its last operation failed"
-        # Without a power state, only a guest that never reported is certain to hold no workload.
-        if power in _OFF or (code and not power and not view.get("computerName")):
+        # No power state means unknown. Only a VM that got no host, or failed while new, holds no workload.
+        never_ran = not view.get("computerName") and ("Allocation" in code or age < _CREATE_TAKES_AT_MOST)
+        if power in _OFF or (code and not power and never_ran):
             return State.FAILED, reason
         if power != "running" or code.startswith("OSProvisioning"):
             return State.PENDING, reason
@@ -62,14 +64,14 @@ def _state(provisioning: str, view: Json) -> tuple[State, str]:
 
 def machine_from(vm: Json, view: Json, now: datetime) -> Machine:
     properties = vm.get("properties") or {}
-    state, reason = _state(properties.get("provisioningState", ""), view)
-    created = properties.get("timeCreated")
+    created = datetime.fromisoformat(properties["timeCreated"]) if properties.get("timeCreated") else now
+    state, reason = _state(properties.get("provisioningState", ""), view, now - created)
     return Machine(
         name=vm["name"],
         # The resource id comes back with the name, so only this tells a VM from its successor.
         id=properties.get("vmId", ""),
         state=state,
-        created=datetime.fromisoformat(created) if created else now,
+        created=created,
         tags=tags_of(vm),
         reason=reason,
         provider_id=provider_id(vm["id"]),

@@ -5,6 +5,7 @@ import math
 import ssl
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -244,12 +245,19 @@ class Prism:
 
     def listing(self, what: str, route: str, *ids: str, where: str = "", order: str = "") -> list[Json]:
         """Return all rows, or raise: a write between two pages shifts them, and could hide one."""
-        rows, total = self.page(what, route, *ids, where=where, order=order)
-        for number in range(1, math.ceil(total / len(rows)) if rows else 0):
-            more, total_now = self.page(what, route, *ids, where=where, order=order, number=number)
-            if total_now != total:
-                break
-            rows += more
-        if len({row.get("extId") or index for index, row in enumerate(rows)}) != total:
+        page = partial(self.page, what, route, *ids, where=where, order=order)
+        first, total = page()
+        pages = [(first, total)]
+        pages += (page(number=number) for number in range(1, math.ceil(total / len(first)) if first else 0))
+        rows = [row for found, _ in pages for row in found]
+        whole = len(set(_ids(rows))) == total and all(count == total for _, count in pages)
+        # One row going and another coming leaves the total as it was. Only a second look shows that.
+        if not whole or any(
+            _ids(page(number=number)[0]) != _ids(found) for number, (found, _) in enumerate(pages[:-1])
+        ):
             raise Transient(f"{what}: the listing changed while it was being read")
         return rows
+
+
+def _ids(rows: list[Json]) -> list[object]:
+    return [row.get("extId") or index for index, row in enumerate(rows)]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from poolwright.plugin import InputError, Pool
+from poolwright.plugin import InputError, Pool, is_loopback
 from poolwright_powervs._spec import IDENTIFIER, IDENTIFIER_FIX, cluster_settings
 
 API_KEY_VARIABLES = ("IBMCLOUD_API_KEY", "IBMCLOUD_APIKEY")
@@ -97,6 +97,9 @@ def _url(variable: str, default: str, sandboxed: bool) -> str:
         r"https?://(?:[-\w]+(?:\.[-\w]+)*|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/[-\w./]*)?", url
     ):
         raise InputError(f"{variable} is not a host or an http(s) URL; write one such as https://{default}")
+    if (sandboxed or url.startswith("http:")) and not is_loopback(url):
+        fix = "start a new sandbox" if sandboxed else "use https, or the credentials would travel in clear"
+        raise InputError(f"{variable} names a host that is not on loopback; {fix}")
     return url.rstrip("/")
 
 
