@@ -189,7 +189,8 @@ class Process:
         if world.cluster and instance.id not in self.nodes_seen:
             # It joined between the look and the delete, which no tool can rule out.
             return
-        if instance.state(now - self.cloud.lag) is State.RUNNING or world.cluster:
+        # Likewise one that finished booting after the listing.
+        if instance.state(self.listed_at - self.cloud.lag) is State.RUNNING or world.cluster:
             self._check_floor(instance)
         if instance.state(now) is State.RUNNING and self.alone:
             if world.cluster:
