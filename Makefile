@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # uv takes a fifth of pip's time, but does not read pip's settings, such as a mirror.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$1]' \
-	|| $(BIN)/uv -m pip install --quiet --no-compile --editable '.[$1]'
+	|| $(BIN)/python -m pip install --quiet --no-compile --editable '.[$1]'
 
 .PHONY: test lint demo fleet soak bench crds
 
