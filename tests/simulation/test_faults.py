@@ -28,6 +28,10 @@ def test_a_seed_that_needs_many_others_to_come_up(seed):
     assert simulate(seed, steps=6)["floor"]
 
 
+def test_a_machine_that_is_deleted_before_it_is_listed_outlasts_its_node():
+    assert simulate(95785)["surge"]
+
+
 def one_more(index):
     def plant(real):
         return lambda *arguments: tuple(value + (at == index) for at, value in enumerate(real(*arguments)))

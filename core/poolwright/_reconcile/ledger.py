@@ -20,6 +20,7 @@ class Ledger:
         self._deleted: dict[tuple[str, str], float] = {}
         self.seen: dict[str, Machine] = {}
         """By id, every machine that a listing of this run has shown."""
+        self._deleted_unlisted: dict[str, tuple[Machine, float]] = {}
         self._updated: dict[str, float] = {}
 
     def wrote(self, now: float) -> float:
@@ -37,6 +38,9 @@ class Ledger:
 
     def deleted(self, machine: Machine, now: float) -> None:
         self._deleted[machine.name, machine.id] = self.wrote(now) + _DELETE_PATIENCE
+        if machine.id not in self.seen:
+            going = dataclasses.replace(machine, state=State.DELETING)
+            self._deleted_unlisted[machine.id] = going, self.own_visible_at
         if machine.name in self._created and self._created[machine.name][0].id in ("", machine.id):
             del self._created[machine.name]
 
@@ -55,6 +59,9 @@ class Ledger:
             else machine
             for machine in listed
         ]
+        # Deleted before any listing showed it: its absence does not yet mean that it is gone.
+        unlisted = self._deleted_unlisted.values()
+        machines += (each for each, until in unlisted if each.id not in self.seen and listed_at < until)
         by_name: dict[str, list[Machine]] = {}
         for machine in machines if self._created else ():
             by_name.setdefault(machine.name, []).append(machine)
