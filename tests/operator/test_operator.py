@@ -2,6 +2,7 @@ import copy
 import os
 import time
 from collections import Counter
+from unittest import mock
 
 import pytest
 import requests
@@ -10,7 +11,10 @@ import yaml
 import poolwright
 from poolwright._manifests.schema import manifest_schema
 from poolwright._operator.crd import crd_text
+from poolwright._operator.crew import Crew
 from poolwright._operator.leases import Leases
+from poolwright._operator.telemetry import Metrics
+from poolwright._operator.tending import Services
 from poolwright._registry import Registry
 from poolwright.plugin import InvalidRequest, MachineName, State
 from poolwright.plugin.kube import api_path
@@ -184,6 +188,21 @@ def test_a_replica_that_cannot_renew_stops_before_another_takes_over(scene):
     first.renew()
     first.refresh()
     assert not first.in_force(term) and not first.holds("a/b")
+
+
+def test_a_pool_whose_deletion_the_watch_missed_is_let_go(scene):
+    leases, reads = Leases(scene.client, "poolwright"), mock.Mock(wraps=scene.client)
+    leases.renew()
+    crew = Crew(leases, Services(reads, None, Metrics(), None, 60, False))
+    crew.notice(f"{scene.namespace}/gone", "as last seen")
+    crew.start()
+    try:
+        wait_for(lambda: reads.get.called, "a look at the pool", 30)
+        held = api_path("coordination.k8s.io/v1", "leases", "", "poolwright")
+        wait_for(lambda: not scene.client.list(held, "poolwright/lease=pool"), "its Lease to go", 30)
+    finally:
+        crew.stop()
+    assert reads.get.call_count == 1
 
 
 def test_two_operators_converge_a_fleet_and_one_finishes_the_other_s_rollout(scene):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from poolwright._operator.leases import RENEW_EVERY, Leases
 from poolwright._operator.tending import Services, Tender
@@ -49,6 +50,8 @@ class Worker(threading.Thread):
     def __init__(self, key: str, term: int, leases: Leases, services: Services, turnstile: Turnstile) -> None:
         super().__init__(name=key, daemon=True)
         self.wake, self.retiring = threading.Event(), False
+        self.absent_at = float("-inf")
+        """When the last turn began that found no such pool."""
         self._term, self._leases, self._services, self._turnstile = term, leases, services, turnstile
 
     @property
@@ -62,19 +65,28 @@ class Worker(threading.Thread):
                 self.wake.clear()
                 if not self.on_duty:
                     break
+                began = time.monotonic()
                 try:
                     pause = tender.turn()
                 except Exception:
                     log.exception("a turn failed", extra={"pool": self.name})
                     tender, pause = Tender(self.name, self._services), self._services.interval
+            if pause is None:
+                self.absent_at, pause = began, self._services.interval
             self.wake.wait(pause)
         self._services.metrics.forget(*self.name.split("/"))
+
+
+class _Sighting(NamedTuple):
+    state: object
+    at: float
 
 
 class Crew:
     def __init__(self, leases: Leases, services: Services) -> None:
         self._leases, self._services, self._turnstile = leases, services, Turnstile()
-        self._wanted: dict[str, object] = {}
+        self._wanted: dict[str, _Sighting] = {}
+        self._watch_lock = threading.Lock()
         self._workers: dict[str, Worker] = {}
         self._changed, self._stopping = threading.Event(), threading.Event()
         self._threads = [
@@ -90,12 +102,12 @@ class Crew:
 
     def notice(self, key: str, state: object | None) -> None:
         """Take in what the watch saw. None: the pool is gone, or is not ours."""
-        if self._wanted.get(key) == state:
+        with self._watch_lock:
+            last = self._wanted.pop(key, None)
+            if state is not None:
+                self._wanted[key] = _Sighting(state, time.monotonic())
+        if state == (last and last.state):
             return
-        if state is None:
-            del self._wanted[key]
-        else:
-            self._wanted[key] = state
         if state is not None and (worker := self._workers.get(key)):
             worker.wake.set()
         else:
@@ -125,8 +137,16 @@ class Crew:
                 log.warning("cannot share the pools out: %s", error)
             self._changed.wait(RENEW_EVERY - 0.25)
 
+    def _still_wanted(self) -> set[str]:
+        """A watch that starts anew lists what exists, and does not tell what went meanwhile."""
+        with self._watch_lock:
+            for key, worker in self._workers.items():
+                if key in self._wanted and self._wanted[key].at < worker.absent_at:
+                    del self._wanted[key]
+            return set(self._wanted)
+
     def _share(self) -> None:
-        leases, term, wanted = self._leases, self._leases.term, set(self._wanted.copy())
+        leases, term, wanted = self._leases, self._leases.term, self._still_wanted()
         leases.refresh()
         for key, worker in list(self._workers.items()):
             if not (key in wanted and leases.holds(key) and leases.is_mine(key) and worker.on_duty):

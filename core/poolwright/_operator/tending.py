@@ -77,12 +77,12 @@ class Tender:
         self._heard: list[Event] = []
         self._warned: set[str] = set()
 
-    def turn(self) -> float:
-        """Return the seconds until the next turn."""
+    def turn(self) -> float | None:
+        """Return the seconds until the next turn, or None if there is no such pool."""
         services = self._services
         try:
             item = services.client.get(api_path(API_VERSION, "nodepools", self._name, self._namespace))
-            return self._tend(Record(services.client, item)) if item else services.interval
+            return self._tend(Record(services.client, item)) if item else None
         except (Conflict, NotFound):
             return _FIRST_PAUSE
         except PoolwrightError as error:
