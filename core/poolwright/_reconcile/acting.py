@@ -60,6 +60,7 @@ class Pass:
         items: Sequence[Item],
         name: Callable[[Item], str],
         call: Callable[[list[Item]], Sequence[Any]],
+        changes_count: bool = False,
     ) -> list[tuple[Item, Any]]:
         """Make a call for the items that have not failed for good, and return the successes."""
         driver = self._driver
@@ -72,7 +73,7 @@ class Pass:
         for item, result in zip(todo, results, strict=True):
             if isinstance(result, Transient):
                 self._try_later(result, name(item))
-                if step == "delete" and _may_have_gone_through(result):
+                if changes_count and _may_have_gone_through(result):
                     self._ledger.lost_reply(self._now())
             elif isinstance(result, ProviderError):
                 driver.given_up[f"{step} {name(item)}"] = (
@@ -170,9 +171,11 @@ class Pass:
                 if blockers:
                     self._note_wait(each.seen.machine, f"draining: {blockers}")
             doomed = [each for each, blockers in drained if not blockers]
-        for each, _ in self._batch(
-            "delete", doomed, _name, lambda todo: self._provider.delete([d.seen.machine for d in todo])
-        ):
+
+        def delete(todo: list[Doomed]) -> Sequence[ProviderError | None]:
+            return self._provider.delete([each.seen.machine for each in todo])
+
+        for each, _ in self._batch("delete", doomed, _name, delete, changes_count=True):
             self._ledger.deleted(each.seen.machine, self._now())
             if not driver.is_own(each):
                 driver.deleted.add(each.seen.machine.id)

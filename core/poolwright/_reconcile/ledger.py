@@ -17,10 +17,9 @@ class Ledger:
         """By then a listing shows what an earlier run, or a call whose reply was lost, has done."""
         self.own_visible_at = float("-inf")
         self._created: dict[str, tuple[Machine, float]] = {}
-        self._deleted: dict[tuple[str, str], float] = {}
+        self._deleted: dict[tuple[str, str], tuple[Machine, float]] = {}
         self.seen: dict[str, Machine] = {}
         """By id, every machine that a listing of this run has shown."""
-        self._deleted_unlisted: dict[str, tuple[Machine, float]] = {}
         self._updated: dict[str, float] = {}
 
     def wrote(self, now: float) -> float:
@@ -37,10 +36,8 @@ class Ledger:
         self._deleted.pop((machine.name, machine.id), None)
 
     def deleted(self, machine: Machine, now: float) -> None:
-        self._deleted[machine.name, machine.id] = self.wrote(now) + _DELETE_PATIENCE
-        if machine.id not in self.seen:
-            going = dataclasses.replace(machine, state=State.DELETING)
-            self._deleted_unlisted[machine.id] = going, self.own_visible_at
+        going = dataclasses.replace(machine, state=State.DELETING)
+        self._deleted[machine.name, machine.id] = going, self.wrote(now)
         if machine.name in self._created and self._created[machine.name][0].id in ("", machine.id):
             del self._created[machine.name]
 
@@ -53,15 +50,15 @@ class Ledger:
     def overlay(self, listed: Sequence[Machine], listed_at: float) -> tuple[list[Machine], list[Machine]]:
         """Return the machines as they must be by now, and those of this run's that have just failed."""
         self.seen.update((machine.id, machine) for machine in listed)
+        going = {key for key, (_, until) in self._deleted.items() if listed_at < until + _DELETE_PATIENCE}
         machines = [
-            dataclasses.replace(machine, state=State.DELETING)
-            if listed_at < self._deleted.get((machine.name, machine.id), listed_at)
-            else machine
-            for machine in listed
+            dataclasses.replace(each, state=State.DELETING) if (each.name, each.id) in going else each
+            for each in listed
         ]
         # Deleted before any listing showed it: its absence does not yet mean that it is gone.
-        unlisted = self._deleted_unlisted.values()
-        machines += (each for each, until in unlisted if each.id not in self.seen and listed_at < until)
+        machines += (
+            each for each, until in self._deleted.values() if each.id not in self.seen and listed_at < until
+        )
         by_name: dict[str, list[Machine]] = {}
         for machine in machines if self._created else ():
             by_name.setdefault(machine.name, []).append(machine)

@@ -8,6 +8,7 @@ from poolwright._planning.health import Health
 from poolwright._planning.planner import Decision, Seen
 from poolwright.plugin import Machine, MachineName, Pool, Refused, State, TagChange
 from poolwright.plugin._marks import INFRA_ID_MARK, NAMESPACE_MARK, OWNER_MARK, REVISION_SCHEME
+from poolwright.plugin._names import missing_infra_id
 
 if TYPE_CHECKING:
     from poolwright._nodes.inplace import Target
@@ -65,11 +66,7 @@ def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
             continue
         claim = owner.claim(machine.name, tags.get(INFRA_ID_MARK), tags.get(NAMESPACE_MARK))
         if claim == "needs-infra-id":
-            recorded = tags.get(INFRA_ID_MARK, "of its cluster")
-            raise Refused(
-                f"the machine {machine.name} records the infraID {recorded}, and the manifests give none; "
-                f"add the HostedCluster {pool.cluster_name} with -f"
-            )
+            raise missing_infra_id(owner, f"the machine {machine.name}", tags.get(INFRA_ID_MARK))
         if claim == "other-namespace":
             recorded = tags.get(NAMESPACE_MARK, "of its pool")
             raise Refused(

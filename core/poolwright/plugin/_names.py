@@ -89,10 +89,7 @@ class Owner:
         """
         claim = self.claim(name)
         if claim == "needs-infra-id":
-            raise Refused(
-                f"{name} records its cluster's infraID, and the manifests give none; "
-                f"add the HostedCluster {self.cluster} with -f"
-            )
+            raise missing_infra_id(self, name)
         return claim == "ours"
 
     def claim(self, name: str, infra_id: str | None = None, namespace: str | None = None) -> str:
@@ -113,3 +110,10 @@ class Owner:
         ):
             return "other-namespace"
         return "ours"
+
+
+def missing_infra_id(owner: Owner, name: str, recorded: str | None = None) -> Refused:
+    return Refused(
+        f"{name} records the infraID {recorded or 'of its cluster'}, and the manifests give none; "
+        f"add the HostedCluster {owner.cluster} with -f"
+    )
