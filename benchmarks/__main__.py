@@ -6,7 +6,7 @@ import gc
 import os
 import platform
 
-from benchmarks import clouds, offline
+from benchmarks import clouds, offline, rates
 from benchmarks.harness import ROOT
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=...", description=__doc__)
@@ -29,6 +29,7 @@ parts = {
     "ec2": ec2,
     "thousand": clouds.thousand,
     "platforms": lambda: clouds.platforms(arguments.rounds),
+    "rates": rates.rates,
     "pools": clouds.fifty_pools,
     "planning": offline.planning,
     "validate": lambda: offline.validating(arguments.rounds),

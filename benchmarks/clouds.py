@@ -3,11 +3,17 @@
 import sys
 
 from benchmarks import peers
-from benchmarks.harness import ROOT, STAGES, cloud, example, median, table
+from benchmarks.harness import ROOT, STAGES, cloud, example, median, table, timed
 from poolwright.testing.conformance import hosted_cluster, node_pool
 from poolwright_aws._simulator.account import IMAGES
 
 IMAGE, SUBNET = IMAGES["x86_64"], "subnet-0aaaaaaaaaaaaaaaa"
+_LIBRARIES = {
+    "azure": "azure.mgmt.compute, requests",
+    "kubevirt": "kubernetes.config",
+    "powervs": "ibm_cloud_sdk_core",
+    "nutanix": "requests",
+}
 
 
 def _ec2(count):
@@ -72,20 +78,34 @@ def _leave_out_one_time_steps(blocks):
     blocks.get("powervs", {}).update(image={"name": "rhcos"})
 
 
+def _importing(libraries, rounds):
+    # With the collector off and no tidying up at exit, as the command line runs.
+    imports = f"import typer, yaml, {libraries}; from pydantic import BaseModel"
+    script = f"import gc, os; gc.disable(); {imports}; os._exit(0)"
+    return median([timed([sys.executable, "-c", script]) for _ in range(rounds)]).seconds
+
+
 def platforms(rounds):
-    rows = []
-    for platform in ("azure", "kubevirt", "powervs", "nutanix"):
+    speed_ups, profile = [], []
+    for platform, libraries in _LIBRARIES.items():
         documents = example(platform, 100)
         _leave_out_one_time_steps(documents[-1]["spec"]["platform"])
-        serial = _lifecycle(platform, documents, one_at_a_time=True)
+        # Side by side first, so that a cold cache cannot slow the run in turn.
         parallel = _medians([_lifecycle(platform, documents) for _ in range(rounds)])
+        serial = _lifecycle(platform, documents, one_at_a_time=True)
+        imports = _importing(libraries, rounds)
         for stage, slow, fast in zip(STAGES, serial, parallel, strict=True):
             pairs = [(slow.busy, fast.busy), (slow.seconds, fast.seconds)]
-            rows.append(
+            speed_ups.append(
                 [platform, stage, fast.calls, *(f"{a:.2f} / {b:.2f} s = {a / b:.1f}x" for a, b in pairs)]
             )
+            if stage != "no-op":
+                parts = slow.seconds / 8, fast.start_up, imports, fast.busy
+                profile.append([platform, stage, *(f"{seconds:.2f} s" for seconds in parts)])
     header = ["platform", "work", "calls", "first call to last: in turn / side by side", "whole process"]
-    table("Other platforms, 100 machines", header, rows)
+    table("Other platforms, 100 machines", header, speed_ups)
+    header = ["platform", "work", "8x allows", "start-up", "libraries' imports alone", "first call to last"]
+    table("Where the time goes", header, profile)
 
 
 def fifty_pools():

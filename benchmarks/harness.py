@@ -27,6 +27,8 @@ class Sample(NamedTuple):
     calls: int = 0
     busy: float = 0
     """Seconds from the arrival of the first call to the reply to the last."""
+    start_up: float = 0
+    """Seconds until the first call arrived."""
 
 
 def median(samples):
@@ -72,9 +74,12 @@ class Cloud:
 
     def run(self, *command):
         self._replies.clear()
+        started = time.perf_counter()
         sample = timed(command, env=self.environment, cwd=self.folder)
-        busy = self._replies[-1] - self._replies[0] + LATENCY if self._replies else 0
-        return sample._replace(calls=len(self._replies), busy=busy)
+        if not self._replies:
+            return sample
+        first = self._replies[0] - LATENCY
+        return Sample(sample.seconds, len(self._replies), self._replies[-1] - first, first - started)
 
     def lifecycle(self):
         return [

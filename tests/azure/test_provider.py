@@ -59,14 +59,17 @@ def test_creates_go_out_side_by_side():
         assert calls(rig)["create_vm"] == 16
 
 
-def test_calls_slow_down_as_the_bucket_empties_and_are_never_throttled(rig):
+@pytest.mark.parametrize("drawn_by_others", [0, 200])
+def test_calls_use_the_whole_bucket_then_its_refill_and_are_never_throttled(rig, drawn_by_others):
     pool = applied(rig)
     rig.simulator.rate_limited = True
+    for _ in range(drawn_by_others):
+        rig.simulator._draw("GET")
     listing = provider(rig, pool)
-    for _ in range(140):
+    for _ in range(150):
         listing.list()
     assert rig.simulator.throttled == 0
-    assert rig.clock.monotonic() < 4
+    assert rig.clock.monotonic() == pytest.approx((drawn_by_others + 300 - 250) / 25, abs=0.2)
 
 
 def test_retry_after_holds_back_the_next_call(rig):

@@ -1,4 +1,7 @@
+import itertools
 import os
+import threading
+import time
 from collections import Counter
 
 import pytest
@@ -13,8 +16,10 @@ from poolwright.plugin import (
     Throttled,
     Transient,
 )
+from poolwright.testing.conformance import Rig
 from poolwright_nutanix._errors import causes, classify
 from poolwright_nutanix._provider import NutanixProvider
+from poolwright_nutanix._simulator import NutanixSimulator
 from tests.nutanix.builders import (
     calls,
     converged,
@@ -223,13 +228,32 @@ def test_a_delete_and_a_create_between_two_pages_fail_the_listing_too(rig):
         NutanixProvider(loaded, Context(clock=rig.clock)).list()
 
 
-def test_calls_keep_to_the_limit_in_the_headers(rig):
-    rig.simulator.rate_limits = {"list vms": 2}
+@pytest.mark.parametrize("limit", [2, 7])
+def test_calls_keep_to_the_limit_in_the_headers_from_the_first_on(rig, limit):
+    rig.simulator.rate_limits = {"list vms": limit}
     provider = NutanixProvider(rig.load(pool()), Context(clock=rig.clock))
-    rig.clock.advance(0.6)
-    for _ in range(22):
+    for _ in range(10 * limit + 1):
         provider.list()
-    assert 10 <= rig.clock.monotonic() - 0.6 <= 10 / 0.9
+    assert rig.simulator.throttled == 0
+    assert 10 <= rig.clock.monotonic() <= 10 / 0.9
+
+
+def test_the_first_create_goes_alone_and_the_rest_side_by_side():
+    class Gate(NutanixSimulator):
+        arrivals, rest, overtaken = itertools.count(), threading.Barrier(30), False
+
+        def _answer(self, request):
+            if self.operation(request) == "create vm":
+                if next(self.arrivals):
+                    self.rest.wait(20)
+                else:
+                    time.sleep(0.2)
+                    self.overtaken = self.rest.n_waiting > 0
+            return super()._answer(request)
+
+    with Rig(Gate) as rig:
+        converged(rig.apply(rig.load(pool(replicas=31))))
+        assert not rig.simulator.overtaken and not rig.simulator.rest.broken
 
 
 def test_a_wrong_password_is_sent_once(rig):

@@ -1,6 +1,6 @@
 """All that a plugin imports. docs/plugins.md is the guide."""
 
-from poolwright.plugin._context import Clock, Context, Pacer
+from poolwright.plugin._context import Clock, Context
 from poolwright.plugin._documents import Document, Documents
 from poolwright.plugin._errors import (
     Denied,
@@ -32,6 +32,7 @@ from poolwright.plugin._machines import (
 )
 from poolwright.plugin._marks import MARK_PREFIX, OWNER_MARK, carries_marks_of, recorded_tags
 from poolwright.plugin._names import MachineName, Owner, digest
+from poolwright.plugin._pacer import Pacer
 from poolwright.plugin._plan import Action, Condition, Event, MachineStatus, Plan, Result, Summary
 from poolwright.plugin._pool import Bounds, Cluster, PlatformSpec, Pool, Rollout, Size
 from poolwright.plugin._providers import MachineProvider, PoolProvider, PoolState

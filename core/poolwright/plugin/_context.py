@@ -116,6 +116,15 @@ class Context:
             raise crashes[0]
         return results
 
+    def all(self, call: Callable[[Item], Value], items: Iterable[Item], workers: int = 16) -> list[Value]:
+        """Like `each`, for when one failure fails the whole: it raises the first ProviderError."""
+        values = []
+        for result in self.each(call, items, workers):
+            if isinstance(result, ProviderError):
+                raise result
+            values.append(result)
+        return values
+
     def conceal(self, *secrets: str | None) -> None:
         """Keep these out of every message, in case a server quotes them back."""
         with self._lock:
@@ -125,32 +134,3 @@ class Context:
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "<redacted>")
         return text
-
-
-class Pacer:
-    """A token bucket that keeps calls under a platform's rate limit. Share it with `Context.shared`."""
-
-    def __init__(self, context: Context, rate: float = float("inf"), burst: float = 1) -> None:
-        self._context = context
-        self._lock = threading.Lock()
-        self._full_at = self._held_until = float("-inf")
-        self.set_limit(rate, burst)
-
-    def set_limit(self, rate: float, burst: float) -> None:
-        """Allow `burst` calls at once, refilled at `rate` a second."""
-        self._interval, self._burst = 1 / rate, burst
-
-    def hold(self, seconds: float) -> None:
-        """Let no call through for a while, as a Retry-After asks."""
-        with self._lock:
-            self._held_until = max(self._held_until, self._context.clock.monotonic() + seconds)
-
-    def wait(self) -> None:
-        """Sleep until the next call may go. Raises Throttled if the run ends first."""
-        now = self._context.clock.monotonic
-        with self._lock:
-            self._full_at = max(self._full_at, self._held_until, now()) + self._interval
-            turn = self._full_at - self._burst * self._interval
-        while (delay := max(turn, self._held_until) - now()) > 1e-6:
-            self._context.timeout()
-            self._context.sleep(delay)

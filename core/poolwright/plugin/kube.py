@@ -14,7 +14,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
-from poolwright.plugin._context import Context, Pacer
+from poolwright.plugin._context import Context
 from poolwright.plugin._errors import (
     Denied,
     InputError,
@@ -25,6 +25,7 @@ from poolwright.plugin._errors import (
     Transient,
 )
 from poolwright.plugin._http import retry_after
+from poolwright.plugin._pacer import Pacer
 
 __all__ = ["Conflict", "EvictionBlocked", "KubeClient", "NotFound", "Object", "api_path"]
 

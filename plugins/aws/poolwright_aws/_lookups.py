@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from poolwright.plugin import BootImages, Context, InvalidRequest, Pool, ProviderError
+from poolwright.plugin import BootImages, Context, InvalidRequest, Pool
 from poolwright_aws._client import Ec2, Json, filters
 from poolwright_aws._cluster import cluster_settings
 from poolwright_aws._errors import NotFound
@@ -81,11 +81,7 @@ class Finder:
         ]
 
     def _side_by_side(self, *calls: Callable[[], Any]) -> list[Any]:
-        results = self._context.each(lambda call: call(), calls)
-        for result in results:
-            if isinstance(result, ProviderError):
-                raise result
-        return results
+        return self._context.all(lambda call: call(), calls)
 
     def _describe(self, operation: str, key: str, **parameters: Any) -> list[Json]:
         answer = self._context.shared((self._ec2, operation, repr(parameters)), _Answer)

@@ -19,7 +19,16 @@ from azure.core.polling import NoPolling
 from azure.core.rest import HttpRequest
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 
-from poolwright.plugin import Context, Denied, InputError, Pacer, ProviderError, Throttled, Transient
+from poolwright.plugin import (
+    Context,
+    Denied,
+    InputError,
+    Pacer,
+    ProviderError,
+    Throttled,
+    Transient,
+    retry_after,
+)
 from poolwright_azure._access import Access, CallersCredential, ServicePrincipal, Token
 from poolwright_azure._errors import error_from_reply
 
@@ -27,7 +36,10 @@ Client = TypeVar("Client")
 Json = dict[str, Any]
 
 WORKERS = 50
-_REFILL_PER_SECOND = {"reads": 25, "writes": 10, "deletes": 10}
+# Resource Manager's buckets: the refill a second, and the size.
+_LIMITS = {"reads": (25, 250), "writes": (10, 200), "deletes": (10, 200)}
+# Calls do not arrive as evenly as they leave, so a bucket is never drawn quite empty.
+_RESERVE = 3
 _BUCKETS = {"GET": "reads", "DELETE": "deletes"}
 _VERBS = {"GET": "read", "PUT": "write", "PATCH": "update", "DELETE": "delete"}
 _NEVER = 2**40
@@ -130,14 +142,14 @@ class _Guard(HTTPPolicy[Any, Any]):
 
     def __init__(self, context: Context, access: Access) -> None:
         super().__init__()
-        self._endpoint = access.endpoint
-        self._pacers = {bucket: Pacer(context) for bucket in _REFILL_PER_SECOND}
+        self._access, self._clock = access, context.clock
+        self._pacers = {name: Pacer(context, rate, size - _RESERVE) for name, (rate, size) in _LIMITS.items()}
 
     def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
         method, url = request.http_request.method, request.http_request.url
         action = f"{_VERBS[method]} {unquote(urlsplit(url).path).rpartition('/providers/')[2]}"
-        if _origin(url) != _origin(self._endpoint):
-            raise ProviderError(f"cannot {action}: the next page is not on {self._endpoint}")
+        if _origin(url) != _origin(self._access.endpoint):
+            raise ProviderError(f"cannot {action}: the next page is not on {self._access.endpoint}")
         bucket = _BUCKETS.get(method, "writes")
         self._pacers[bucket].wait()
         try:
@@ -148,10 +160,10 @@ class _Guard(HTTPPolicy[Any, Any]):
             raise (ProviderError if distrusted else Transient)(f"cannot {action}: {error}") from None
 
         response = reply.http_response
-        retry_after = _number(response.headers.get("Retry-After"))
-        self._pace(bucket, response, retry_after)
+        delay = retry_after(response.headers, self._clock.now())
+        self._pace(bucket, response, delay)
         if response.status_code >= 300:
-            raise error_from_reply(action, response.status_code, _json(response), retry_after)
+            raise error_from_reply(action, response.status_code, _json(response), delay)
         # The SDK would take a page without `value` for an empty listing.
         body = _json(response) if content else None
         whole = isinstance(body, dict) and (isinstance(body.get("value"), list) or "id" in body)
@@ -159,13 +171,16 @@ class _Guard(HTTPPolicy[Any, Any]):
             raise Transient(f"cannot {action}: the reply is neither a resource nor a listing")
         return reply
 
-    def _pace(self, bucket: str, response: Any, retry_after: float | None) -> None:
-        # Others may draw on the same bucket, so go by what Azure says is left rather than by counting.
+    def _pace(self, bucket: str, response: Any, delay: float | None) -> None:
+        pacer = self._pacers[bucket]
         left = _number(response.headers.get(f"x-ms-ratelimit-remaining-subscription-{bucket}"))
-        if left is not None:
-            self._pacers[bucket].set_limit(_REFILL_PER_SECOND[bucket] if left <= WORKERS else math.inf, 1)
         if response.status_code == 429:
-            self._pacers[bucket].hold(retry_after or 1)
+            pacer.hold(delay or 1)
+        if left is not None:
+            # Others may draw on the same bucket.
+            pacer.set_remaining(left - _RESERVE)
+        elif self._access.loopback and response.status_code < 300:
+            pacer.set_limit(math.inf, 1)
 
 
 def shared_client(context: Context, make: Callable[..., Client], access: Access, subscription: str) -> Client:

@@ -132,9 +132,7 @@ class AzureProvider(MachineProvider):
                 unclear.append(vm["name"])
             else:
                 machines.append(self._machine(vm, status))
-        for vm in self._each(self._get, unclear):
-            if isinstance(vm, ProviderError):
-                raise vm
+        for vm in self.context.all(self._get, unclear, WORKERS):
             if vm and tags_of(vm).get(OWNER_MARK) == owner.key:
                 machines.append(self._machine(vm))
 
@@ -272,11 +270,11 @@ class AzureProvider(MachineProvider):
         """Azure deletes a VM's disk and interface with it. This is for the times when it does not."""
         if machines or not destroying:
             return []
-        owner = self.pool.owner
+        owner, kinds = self.pool.owner, (_INTERFACES, _DISKS)
         return [
             f"{kind}/{resource['name']}"
-            for kind in (_INTERFACES, _DISKS)
-            for resource in self._in_group(kind)
+            for kind, listing in zip(kinds, self.context.all(self._in_group, kinds), strict=True)
+            for resource in listing
             if owner.owns(resource["name"])
             and carries_marks_of(owner, tags_of(resource))
             and not _attached_to(resource)

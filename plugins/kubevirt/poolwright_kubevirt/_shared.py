@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from poolwright.plugin import Context, InvalidRequest, Owner, ProviderError, Waiting
+from poolwright.plugin import Context, InvalidRequest, Owner, Waiting
 from poolwright.plugin.kube import Conflict, NotFound, Object
 from poolwright_kubevirt._infra import Infra
 from poolwright_kubevirt._status import disks_of, import_phase, import_trouble, is_deleting, secrets_of
@@ -56,12 +56,10 @@ class SharedObjects:
     def unused(self, vms: Iterable[Object], destroying: bool) -> list[str]:
         """A destroy waits for no claim, and also takes disks that were cut loose from their VMs."""
         only = () if destroying else (SHARED_LABEL,)
-        listings = self._context.each(lambda kind: self._infra.marked(kind, *only), _KINDS)
+        listings = self._context.all(lambda kind: self._infra.marked(kind, *only), _KINDS)
         needed = _needed_by(vms)
         self._unused = {}
         for kind, listing in zip(_KINDS, listings, strict=True):
-            if isinstance(listing, ProviderError):
-                raise listing
             for item in listing:
                 name = item["metadata"]["name"]
                 spared = not destroying and (is_deleting(item) or self._is_claimed(item))
@@ -73,9 +71,7 @@ class SharedObjects:
         found = {name: self._unused[name] for name in names if not is_deleting(self._unused[name][1])}
         needed = _needed_by(self._infra.marked("VirtualMachine")) if found else set()
         doomed = [entry for name, entry in found.items() if name not in needed]
-        for result in self._context.each(lambda entry: self._delete(*entry), doomed):
-            if result:
-                raise result
+        self._context.all(lambda entry: self._delete(*entry), doomed)
 
     def _claim(self, body: Object) -> Object:
         kind, metadata = body["kind"], body["metadata"]

@@ -1,4 +1,4 @@
-"""HTTP to one Prism Central: TLS, credentials, pacing, paging and errors."""
+"""HTTP to one Prism Central: TLS, credentials, paging and errors."""
 
 import base64
 import math
@@ -13,9 +13,10 @@ import requests
 from requests.adapters import HTTPAdapter
 from requests.auth import AuthBase
 
-from poolwright.plugin import Context, Denied, InputError, Pacer, Pool, Throttled, Transient
+from poolwright.plugin import Context, Denied, InputError, Pool, Throttled, Transient, retry_after
 from poolwright_nutanix._connection import Endpoint, Login, endpoint_of, login_of
 from poolwright_nutanix._errors import causes, classify
+from poolwright_nutanix._pacing import Pace, refresh_period
 
 VMS = "/vmm/v4.1/ahv/config/vms"
 IMAGES = "/vmm/v4.1/content/images"
@@ -26,13 +27,8 @@ SUBNETS = "/networking/v4.0/config/subnets"
 PROJECTS = "/nutanix/v3/projects"
 
 PAGE = 100
+WORKERS = 50
 _TERMS_PER_FILTER = 20
-# Calls a second on the smallest Prism Central, which hold until its headers give better figures.
-_FIRST_RATES = {("GET", VMS): 2, ("GET", f"{VMS}/{{}}"): 10}
-_FIRST_RATE = 5
-# No header gives the limit on all calls together, but the one on VM listings shows the deployment's size.
-_OVERALL_RATES = {2: 30, 3: 40, 5: 60, 7: 80}
-_HEADROOM = 0.97
 # Repeating a wrong password locks the account.
 _PAUSE_AFTER_401 = 60
 
@@ -109,14 +105,6 @@ def _new_session(endpoint: Endpoint) -> requests.Session:
     return session
 
 
-def _number(headers: Mapping[str, str], name: str) -> float | None:
-    try:
-        number = float(headers[name])
-    except (KeyError, ValueError):
-        return None
-    return number if 0 < number < math.inf else None
-
-
 class Prism:
     """In a `route`, each `{}` stands for one of the `ids`. `what` starts the message of an error."""
 
@@ -139,20 +127,18 @@ class Prism:
         body: Any = None,
         headers: Mapping[str, str] | None = None,
     ) -> Reply:
-        pacer = self._pacer((method, route), _FIRST_RATES.get((method, route), _FIRST_RATE))
-        overall = self._pacer("overall", min(_OVERALL_RATES.values()))
-        pacer.wait()
-        overall.wait()
-        if self.context.clock.monotonic() < self._rejected_until:
-            raise Denied(f"{what}: Prism Central has just rejected these credentials (HTTP 401)")
+        context, url, operation = self.context, self.endpoint.url, f"{method} {route}"
+        pace = context.shared(("nutanix", url, operation), lambda: Pace(context, self.endpoint, operation))
         path = route.format(*(quote(id, safe="") for id in ids))
         parameters = urlencode(query or {}, quote_via=quote, safe="$")
-        response = self._send(what, method, f"{self.endpoint.url}/api{path}", parameters, body, headers)
-        period = _number(response.headers, "x-api-ratelimit-refresh-period-seconds") or 1
-        if limit := _number(response.headers, "x-api-ratelimit-limit"):
-            pacer.set_limit(limit / period * _HEADROOM, 1)
-            if (method, route) == ("GET", VMS) and (rate := _OVERALL_RATES.get(int(limit / period))):
-                overall.set_limit(rate * _HEADROOM, 1)
+        with pace.turn():
+            if context.clock.monotonic() < self._rejected_until:
+                raise Denied(f"{what}: Prism Central has just rejected these credentials (HTTP 401)")
+            response = self._send(what, method, f"{url}/api{path}", parameters, body, headers)
+            pace.learn(response.headers)
+            return self._read(what, response, pace)
+
+    def _read(self, what: str, response: requests.Response, pace: Pace) -> Reply:
         try:
             content = response.json()
         except ValueError:
@@ -163,18 +149,12 @@ class Prism:
             return Reply(content, response.headers.get("ETag", ""))
         error = classify(what, causes(content), response.status_code)
         if isinstance(error, Transient):
-            throttled = isinstance(error, Throttled)
-            error.retry_after = _number(response.headers, "Retry-After") or (period if throttled else None)
-            pacer.hold(error.retry_after or 0)
+            period = refresh_period(response.headers) if isinstance(error, Throttled) else None
+            error.retry_after = retry_after(response.headers, self.context.clock.now()) or period
+            pace.hold(error.retry_after or 0)
         elif response.status_code == 401:
             self._rejected_until = self.context.clock.monotonic() + _PAUSE_AFTER_401
         raise error
-
-    def _pacer(self, operation: object, first_rate: float) -> Pacer:
-        rate = math.inf if self.endpoint.loopback else first_rate * _HEADROOM
-        return self.context.shared(
-            ("nutanix", self.endpoint.url, operation), lambda: Pacer(self.context, rate)
-        )
 
     def _send(
         self, what: str, method: str, url: str, parameters: str, body: Any, headers: Mapping[str, str] | None

@@ -23,7 +23,7 @@ from poolwright.plugin import (
     Waiting,
 )
 from poolwright_nutanix._catalog import Catalog
-from poolwright_nutanix._client import VMS, Json, Reply, connect, literal
+from poolwright_nutanix._client import VMS, WORKERS, Json, Reply, connect, literal
 from poolwright_nutanix._creations import Creations
 from poolwright_nutanix._description import describe, is_marked, marks_in
 from poolwright_nutanix._errors import NotFound, TaskFailed
@@ -120,7 +120,7 @@ class NutanixProvider(MachineProvider):
             tasks = [task] if task and fresh else self._tasks.histories([id])[id]
             return machine_from(vm, tasks, self._category_tags([vm]), now)
 
-        return self.context.each(create, launches)
+        return self.context.each(create, launches, WORKERS)
 
     def explain(self, machines: Sequence[Machine]) -> Mapping[str, str]:
         failures = self.context.each(lambda machine: self._creations.failure(machine.name), machines)
@@ -130,7 +130,7 @@ class NutanixProvider(MachineProvider):
         }
 
     def advance(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
-        return self.context.each(self._power_on, machines)
+        return self.context.each(self._power_on, machines, WORKERS)
 
     def _power_on(self, machine: Machine) -> None:
         if not isinstance(machine.native, Unstarted):
@@ -154,7 +154,7 @@ class NutanixProvider(MachineProvider):
             raise Waiting(f"{machine.name} cannot be read yet") from None
 
     def update(self, changes: Sequence[TagChange]) -> Sequence[ProviderError | None]:
-        return self.context.each(self._update, changes)
+        return self.context.each(self._update, changes, WORKERS)
 
     def _update(self, change: TagChange) -> None:
         """Each write outdates the ETag, so one must end before the next starts."""
@@ -194,7 +194,7 @@ class NutanixProvider(MachineProvider):
         return action("associate-categories", absent) if absent else None
 
     def delete(self, machines: Sequence[Machine]) -> Sequence[ProviderError | None]:
-        return self.context.each(self._delete, machines)
+        return self.context.each(self._delete, machines, WORKERS)
 
     def _delete(self, machine: Machine) -> None:
         what, key = f"cannot delete {machine.name}", ("delete", machine.id)

@@ -126,12 +126,8 @@ class Tasks:
 
     def affecting(self, field: str, values: Sequence[str]) -> list[Task]:
         filters = any_of(f"entitiesAffected/any(a:a/{field} eq {{}})", values)
-        found: dict[str, Task] = {}
-        for tasks in self._prism.context.each(self._all, filters):
-            if isinstance(tasks, ProviderError):
-                raise tasks
-            found |= {task.id: task for task in tasks}
-        return list(found.values())
+        listings = self._prism.context.all(self._all, filters)
+        return list({task.id: task for tasks in listings for task in tasks}.values())
 
     def is_gone(self, id: str, made: datetime) -> bool:
         """Whether an entity that cannot be read has been deleted, and is not just too new."""

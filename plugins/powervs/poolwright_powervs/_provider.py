@@ -86,10 +86,7 @@ class PowerVSProvider(MachineProvider):
             lambda: _lookups.check_shape(self._client, self.pool),
             lambda: self._look_up_image(images),
         ]
-        outcomes: builtins.list[Any] = self.context.each(lambda step: step(), steps)
-        for outcome in outcomes:
-            if isinstance(outcome, ProviderError):
-                raise outcome
+        outcomes = self.context.all(lambda step: step(), steps)
         found: PowerVSLookups = outcomes[-1]
         return replace(found, network_id=outcomes[0])
 

@@ -68,6 +68,8 @@ class NutanixSimulator(Simulator):
         """Whether a create's task shows its VM before it has ended."""
         self.rate_limits: dict[str, int] = {}
         """Calls a second, by operation."""
+        self.throttled = 0
+        """How many calls have gone over their limit."""
         self.downloads = {_IMAGE_URL: hashlib.sha256(_IMAGE_URL.encode()).hexdigest()}
         """The SHA-256 of what each URL would serve."""
         self.central = Central(self.clock)
@@ -93,6 +95,7 @@ class NutanixSimulator(Simulator):
         if not (limit := self.rate_limits.get(operation)):
             return self._serve(request, operation)
         remaining = limit - self._window[1][operation]
+        self.throttled += remaining < 0
         response = self._serve(request, operation) if remaining >= 0 else self.refuse(request, Fault.THROTTLE)
         figures = {"limit": limit, "remaining": max(remaining, 0), "refresh-period-seconds": 1}
         limits = {f"X-Api-Ratelimit-{name}": str(figure) for name, figure in figures.items()}
