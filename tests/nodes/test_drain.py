@@ -67,6 +67,20 @@ def test_the_drain_timeout_runs_across_reruns(rig, guest, victim):
     assert victim.id not in machine_ids(rig) and guest.pods() == {"web"}
 
 
+def test_an_uncordon_starts_the_drain_timeout_again(rig, guest, victim):
+    guest.set_budget("web", allowed=0)
+    pool = shrunk(rig, nodeDrainTimeout="10m")
+    rig.reconcile(pool)
+    guest.client.patch(api_path("v1", "nodes", victim.node), {"spec": {"unschedulable": None}})
+    for minutes in (60, 9):
+        rig.clock.advance(minutes * 60)
+        rig.reconcile(pool)
+        assert victim.id in machine_ids(rig)
+    rig.clock.advance(60)
+    rig.reconcile(pool)
+    assert victim.id not in machine_ids(rig)
+
+
 def test_a_stopped_machine_waits_for_no_budget_but_an_unreachable_one_does(rig, guest, victim):
     guest.set_budget("web", allowed=0)
     guest.set_ready(victim.node, "Unknown")

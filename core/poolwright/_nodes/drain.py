@@ -19,14 +19,9 @@ def drain(guest: Guest, pool: Pool, node: Node, machine_is_down: bool) -> str:
     def overdue(annotation: str, limit: float) -> bool:
         return 0 < limit <= (now - moment(node.annotations.get(annotation), now)).total_seconds()
 
-    guest.edit(
-        node,
-        lambda n: (
-            {}
-            if n.draining and n.spec.get("unschedulable")
-            else n.cordon({DRAIN_STARTED: n.annotations.get(DRAIN_STARTED, timestamp(now))})
-        ),
-    )
+    # If someone has lifted the cordon, pods may have come back, and they get the whole time again.
+    clocks = {DRAIN_STARTED: timestamp(now), DETACH_STARTED: None}
+    guest.edit(node, lambda n: {} if n.draining and n.spec.get("unschedulable") else n.cordon(clocks))
     if machine_is_down:
         return ""
     pods = Pods(guest, node)

@@ -84,7 +84,7 @@ class Node:
     def upgrading(self) -> bool:
         return UPGRADING in self.annotations
 
-    def cordon(self, annotations: Mapping[str, str]) -> Patch:
+    def cordon(self, annotations: Mapping[str, str | None]) -> Patch:
         """Record whose cordon it is, so that someone else's is never lifted."""
         ours = {} if self.spec.get("unschedulable") else {CORDONED: "true"}
         return {"metadata": {"annotations": {**annotations, **ours}}, "spec": {"unschedulable": True}}
