@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from zlib import crc32
 
 from poolwright.plugin import Machine, Owner, State
 from poolwright_aws._batches import names_in
@@ -17,8 +18,8 @@ LISTED_STATES = {
     "stopped": State.STOPPED,
     "shutting-down": State.DELETING,
 }
-# An instance whose batch tags were damaged is still the pool's. This revision makes it an outdated one.
 _NO_REVISION = "1unknown"
+_HIGH_SLOTS = range(20_000, 100_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,11 @@ def reason_of(instance: Mapping[str, Any]) -> str:
     return str(message if code in message else f"{code}: {message}")
 
 
+def _stand_in_name(instance_id: str, owner: Owner) -> str:
+    """An instance with damaged batch tags is still the pool's: an outdated one, in a slot of its own."""
+    return str(owner.machine_name(_NO_REVISION, _HIGH_SLOTS[crc32(instance_id.encode()) % len(_HIGH_SLOTS)]))
+
+
 def machine_from(instance: Mapping[str, Any], owner: Owner) -> Machine:
     instance_id, index = instance["InstanceId"], instance.get("AmiLaunchIndex", 0)
     tags = tag_map(instance.get("Tags", []))
@@ -56,7 +62,7 @@ def machine_from(instance: Mapping[str, Any], owner: Owner) -> Machine:
     private_name = instance.get("PrivateDnsName", "")
     hostnames = (private_name, private_name.partition(".")[0], instance.get("PublicDnsName"))
     return Machine(
-        name=names[index] if index < len(names) else str(owner.machine_name(_NO_REVISION, index)),
+        name=names[index] if index < len(names) else _stand_in_name(instance_id, owner),
         id=instance_id,
         state=state,
         # LaunchTime moves at every start; the first interface was attached once.

@@ -101,6 +101,7 @@ class Launcher:
 
 
 def _disowned(instance: Json, batch: Batch) -> bool:
-    """Whether someone took the instance out of the pool by removing the owner's mark."""
+    """Whether someone took the instance out of the pool, or out of its slot, by changing its marks."""
     tags = tag_map(instance.get("Tags", []))
-    return bool(tags) and tags.get(OWNER_MARK) != batch.launch.intent.owner.key
+    marks = batch.marks | {OWNER_MARK: batch.launch.intent.owner.key}
+    return bool(tags) and not marks.items() <= tags.items()
