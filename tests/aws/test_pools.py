@@ -184,13 +184,41 @@ def test_a_protected_instance_does_not_spare_the_others(rig):
     assert names(rig) == ["1"]
 
 
-def test_an_instance_with_damaged_batch_tags_is_replaced_and_not_leaked(rig):
-    pool = applied(rig, pool_document(2))
-    intact, damaged = (machine.id for machine in rig.simulator.machines())
+def launched_one_by_one(rig):
+    for replicas in (1, 2, 3):
+        applied(rig, pool_document(replicas))
+    return [machine.id for machine in rig.simulator.machines()]
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_an_instance_with_damaged_batch_tags_is_replaced_and_not_leaked(rig, batched):
+    if not batched:
+        launched_one_by_one(rig)
+    pool = applied(rig, pool_document(3))
+    damaged, *intact = (machine.id for machine in rig.simulator.machines())
     console(rig).call("DeleteTags", Resources=[damaged], Tags=[{"Key": SLOTS_MARK}])
     assert rig.apply(pool).converged
-    assert names(rig) == ["0", "1"]
-    assert {intact, damaged} & {machine.id for machine in rig.simulator.machines()} == {intact}
+    left = {machine.id for machine in rig.simulator.machines()}
+    assert len(left) == 3 and left & {damaged, *intact} == set(intact)
+
+
+def test_instances_with_damaged_batch_tags_are_not_twins_and_free_their_slots(rig):
+    damaged = launched_one_by_one(rig)
+    console(rig).call("DeleteTags", Resources=damaged, Tags=[{"Key": SLOTS_MARK}])
+    on_delete = {"management": {"upgradeType": "Replace", "replace": {"strategy": "OnDelete"}}}
+    assert not rig.plan(rig.load(pool_document(3, on_delete))).changes
+    applied(rig, pool_document(4, on_delete))
+    left = {machine.id for machine in rig.simulator.machines()}
+    assert len(left) == 4 and left > set(damaged)
+
+
+def test_adding_the_cluster_replaces_no_machine_whose_profile_is_its_default(rig):
+    spelled_out = pool_document(1, instanceProfile="demo-x1-worker-profile")
+    applied(rig, spelled_out)
+    assert rig.plan(rig.load(cluster_document(), spelled_out)).summary.replace == 0
+    assert (
+        rig.plan(rig.load(cluster_document(), pool_document(1, instanceProfile="own"))).summary.replace == 1
+    )
 
 
 def test_a_node_may_take_the_name_under_the_vpcs_own_domain(rig):
@@ -305,7 +333,8 @@ def test_overlapping_batches_leave_no_twin(rig):
 
 def test_with_no_group_a_plan_warns_and_the_vpcs_default_is_used(rig):
     pool = applied(rig, pool_document(1, securityGroups=None))
-    assert "VPC's default" in " ".join(rig.plan(pool).warnings)
+    for outcome in (rig.plan(pool), rig.apply(pool)):
+        assert "VPC's default" in " ".join(outcome.warnings)
     assert [group["GroupName"] for group in instances(rig)[0]["SecurityGroups"]] == ["default"]
 
 

@@ -256,10 +256,12 @@ def test_a_machine_that_is_shutting_down_counts_against_the_surge():
     assert one_pass("large") == ["large", "small", "small"]
 
 
-def test_an_unmarked_backup_with_a_longer_name_is_not_the_pool_s():
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_backup_with_a_longer_name_is_not_the_pool_s(marked):
     cloud, plugins = Cloud(VirtualClock()), [MemoryPlugin()]
     (pool,) = poolwright.load(node_pool("Memory", {}), plugins=plugins)
-    backup = cloud.create(f"{pool.owner.machine_name(pool.revision, 0)}-bak", "small", {})
+    tags = {"poolwright-owner": pool.owner.key} if marked else {}
+    backup = cloud.create(f"{pool.owner.machine_name(pool.revision, 0)}-bak", "small", tags)
     assert poolwright.destroy(pool, session=Connection(cloud), plugins=plugins).converged
     assert cloud.existing() == [backup]
 

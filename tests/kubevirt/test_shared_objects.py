@@ -1,5 +1,6 @@
 """The user-data Secret and the image cache, also with two runs at once."""
 
+import copy
 import threading
 
 import pytest
@@ -26,6 +27,20 @@ def test_the_names_and_labels_of_shared_objects_are_pinned(rig):
         "poolwright-owner": "fhbfc5ia",
         "poolwright-shared": "true",
     }
+
+
+def test_a_clone_that_kept_the_labels_is_left_alone_with_its_secret(rig):
+    pool = rig.load(*documents(replicas=1))
+    converged(rig.apply(pool))
+    clone = copy.deepcopy(stored(rig, "virtualmachines")[0])
+    name = f"{clone['metadata']['name']}-clone"
+    clone["metadata"] = {"name": name, "namespace": NAMESPACE, "labels": clone["metadata"]["labels"]}
+    del clone["spec"]["dataVolumeTemplates"], clone["spec"]["template"]["spec"]["volumes"][0]
+    rig.simulator.put("virtualmachines", clone)
+    secrets = names(rig, "secrets")
+    assert not rig.plan(pool).changes
+    converged(rig.destroy(pool))
+    assert names(rig, "virtualmachines") == [name] and names(rig, "secrets") == secrets
 
 
 def test_a_secret_lives_exactly_as_long_as_a_vm_names_it(rig):

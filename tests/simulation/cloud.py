@@ -197,8 +197,8 @@ class Connection:
 class Cluster:
     """Each running machine joins as a Node, named by its id, and runs one pod while it is not cordoned."""
 
-    def __init__(self, cloud):
-        self.cloud = cloud
+    def __init__(self, cloud, join_time=0):
+        self.cloud, self.join_time = cloud, join_time
         self.nodes = {}
         self.pods = set()
         self.budget_blocks = False
@@ -207,7 +207,8 @@ class Cluster:
     def tick(self):
         now, stamp = self.cloud.clock.monotonic(), None
         running = {each.id for each in self.cloud.existing() if each.state(now) is State.RUNNING}
-        for name in sorted(running - self._joined):
+        joining = {each.id for each in self.cloud.existing() if now < each.up + self.join_time}
+        for name in sorted(running - joining - self._joined):
             self._joined.add(name)
             stamp = stamp or timestamp(self.cloud.clock.now())
             metadata = {"name": name, "uid": name, "resourceVersion": 0, "creationTimestamp": stamp}

@@ -226,7 +226,9 @@ class World:
             choose.choice([0, 0, 2]),
             choose.random() < 0.6,
         )
-        self.cluster = Cluster(self.cloud) if choose.random() < 0.3 else None
+        # Not drawn, which would give the seeds that tests pin another story.
+        join_time = 4 if seed % 3 == 0 else 0
+        self.cluster = Cluster(self.cloud, join_time) if choose.random() < 0.3 else None
         self.pool = dataclasses.replace(
             FIRST_POOL, rollout=choose.choice(ROLLOUTS), auto_repair=choose.random() < 0.5
         )

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from itertools import count, islice
 from typing import NamedTuple
 
-from poolwright._planning.budget import budgets
+from poolwright._planning.budget import budgets, share
 from poolwright.plugin import Bounds, Machine, MachineName, Owner, Rollout, State
 from poolwright.plugin._marks import REVISION_SCHEME
 from poolwright.plugin._names import GENERATIONS
@@ -37,6 +37,8 @@ class Goal:
     """None lets the machines give the count, within `bounds`."""
     bounds: Bounds | None
     rollout: Rollout
+    max_unhealthy: int | str
+    """With more machines than this not ready, their fault is more likely a shared one."""
 
     def is_current(self, name: MachineName) -> bool:
         # Digests of another scheme cannot be compared, and an upgrade must replace nothing.
@@ -122,6 +124,8 @@ def decide(goal: Goal, machines: Sequence[Seen], hindrances: Hindrances) -> Deci
     wanted.sort(key=lambda ordinal: hindrances.failures.get(ordinal, 0))
 
     early = [] if autoscaled else [holder for holder in holders if not _held_back(holder, hindrances)]
+    ready = sum(seen.ready for seen in machines if seen.machine.state is not State.DELETING)
+    outage = not ready or desired - ready > share(goal.max_unhealthy, desired)
     return Decision(
         desired=desired,
         keep=keep,
@@ -130,7 +134,7 @@ def decide(goal: Goal, machines: Sequence[Seen], hindrances: Hindrances) -> Deci
         replacing=len(vacant),
         deleting=len(machines) - live,
         create=_names(goal, sorted(wanted[:room]), machines, hindrances.names_in_use),
-        delete=list(_affordable(spare + early, machines, floor=desired - unavailable)),
+        delete=list(_affordable(spare + early, machines, desired - unavailable, outage)),
     )
 
 
@@ -186,24 +190,31 @@ def _held_back(holder: Doomed, hindrances: Hindrances) -> bool:
     return stuck and holder.needs_successor and not holder.seen.draining
 
 
-def _affordable(candidates: Sequence[Doomed], machines: Sequence[Seen], floor: int) -> Iterator[Doomed]:
-    live = [seen for seen in machines if seen.machine.state is not State.DELETING]
-    blind = not any(seen.ready for seen in live)
+def _affordable(
+    candidates: Sequence[Doomed], machines: Sequence[Seen], floor: int, outage: bool
+) -> Iterator[Doomed]:
+    def may_recover(doomed: Doomed) -> bool:
+        # An outage passes, and must not hand the whole pool to a revision that has yet to prove itself.
+        up = doomed.seen.machine.state in (State.RUNNING, State.PENDING)
+        return outage and up and doomed.needs_successor and not doomed.seen.ready
 
-    def costs(doomed: Doomed) -> bool:
-        # When no machine at all looks ready, the view is more likely wrong than every running one.
-        seen = doomed.seen
-        return seen.ready or (blind and doomed.needs_successor and seen.machine.state is State.RUNNING)
-
-    budget = sum(map(costs, candidates) if blind else (seen.ready for seen in live)) - floor
+    ready = [seen for seen in machines if seen.ready and seen.machine.state is not State.DELETING]
+    budget, recoverable = len(ready) - floor, sum(map(may_recover, candidates))
     # Drains under way go on first. One that is called off gives its machine back only once uncordoned.
-    cordoned = sum(seen.ready and seen.draining for seen in live)
+    cordoned = sum(seen.draining for seen in ready)
     for doomed in sorted(candidates, key=lambda each: not each.seen.draining):
-        draining = doomed.seen.draining
-        if not doomed.seen.machine.id or (costs(doomed) and budget <= (0 if draining else cordoned)):
+        seen, reserved = doomed.seen, 0 if doomed.seen.draining else cordoned
+        if not seen.machine.id:
             continue
-        budget -= costs(doomed)
-        cordoned -= draining and doomed.seen.ready
+        if seen.ready:
+            if budget <= reserved:
+                continue
+            budget -= 1
+            cordoned -= seen.draining
+        elif may_recover(doomed):
+            if budget + recoverable <= reserved:
+                continue
+            recoverable -= 1
         yield doomed
 
 

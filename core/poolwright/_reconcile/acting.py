@@ -163,6 +163,7 @@ class Pass:
 
     def _delete(self, doomed: list[Doomed]) -> None:
         driver, nodes = self._driver, self._survey.nodes
+        doomed = [each for each in doomed if f"delete {_name(each)}" not in driver.given_up]
         if not doomed or not self._may_delete():
             return
         if nodes:
@@ -256,12 +257,15 @@ class Pass:
             return Step.WAITING
         if survey.nodes and survey.nodes.degraded():
             return Step.STUCK
-        unready = [seen for seen in survey.health.machines if not seen.ready]
+        given_up = {word for step in driver.given_up for word in step.split()}
+        unready = [
+            seen for seen in survey.health.machines if not (seen.ready or seen.machine.name in given_up)
+        ]
         # A Node may yet join or recover, and with autoRepair its time-out is running.
         hopeful = (
             (State.RUNNING, State.STOPPED) if driver.pool.auto_repair and survey.nodes else (State.RUNNING,)
         )
-        if not driver.given_up and any(seen.machine.state in hopeful for seen in unready):
+        if any(seen.machine.state in hopeful for seen in unready):
             return Step.WAITING
         if survey.listed_at < self._ledger.own_visible_at:
             return Step.WAITING

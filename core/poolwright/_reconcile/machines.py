@@ -17,7 +17,7 @@ from poolwright._reconcile.launcher import Launcher
 from poolwright._reconcile.ledger import Ledger
 from poolwright._reconcile.report import Report
 from poolwright._reconcile.run import Run
-from poolwright._reconcile.survey import Survey, own_machines, slot_of
+from poolwright._reconcile.survey import Slots, Survey, own_machines
 from poolwright.plugin import (
     Action,
     InputError,
@@ -49,14 +49,16 @@ class MachineDriver(Driver):
             self.provider.lag = run.settle
         self.ledger = Ledger(self.provider.lag, self.clock.monotonic())
         self.backoff = CreateBackoff()
+        self._slots = Slots(pool)
         self.given_up: dict[str, str] = {}
         """Errors that trying again will not cure, by the step that met them."""
         self.tag_attempts: Counter[str] = Counter()
         self.deleted: set[str] = set()
         self.cleaned: set[str] = set()
         replicas = 0 if task.destroy else pool.replicas if task.replicas is None else task.replicas
+        bounds = None if task.destroy else pool.autoscaling
         self.goal = Goal(
-            pool.owner, pool.revision, replicas, None if task.destroy else pool.autoscaling, pool.rollout
+            pool.owner, pool.revision, replicas, bounds, pool.rollout, pool.repair_limits.max_unhealthy
         )
         self.explainer = Explainer(pool, self.goal, task.destroy)
 
@@ -131,7 +133,7 @@ class MachineDriver(Driver):
             present = {machine.id for machine in machines}
             gone = [machine for machine in self.ledger.seen.values() if machine.id not in present]
             nodes = self.read(lambda: NodeWork(guest, self.pool, machines, gone, self.task.destroy))
-        named = [(machine, slot_of(machine)) for machine in machines]
+        named = [(machine, self._slots.of(machine)) for machine in machines]
         node_of = nodes.node_of if nodes else None
         health = assess(
             self.pool, named, node_of, self.clock.now(), self.ledger.own_names, self.run.options.no_drain
@@ -167,7 +169,9 @@ class MachineDriver(Driver):
         errors: dict[int, ProviderError] = {}
         for machine in lost:
             cause = reasons.get(machine.id) or machine.reason or "the platform gives no reason"
-            error = errors[slot_of(machine).ordinal] = LateFailure(f"a new machine did not come up: {cause}")
+            error = errors[self._slots.of(machine).ordinal] = LateFailure(
+                f"a new machine did not come up: {cause}"
+            )
             self.failed(error, machine.name)
         self.backoff.record(errors, self.clock.monotonic())
 

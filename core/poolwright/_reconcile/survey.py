@@ -1,13 +1,14 @@
 """One look at a pool of machines, and what follows from it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from poolwright._planning.health import Health
 from poolwright._planning.planner import Decision, Seen
-from poolwright.plugin import Machine, MachineName, Pool, Refused, State, TagChange
-from poolwright.plugin._marks import INFRA_ID_MARK, NAMESPACE_MARK, OWNER_MARK, REVISION_SCHEME
+from poolwright.plugin import InputError, Machine, MachineName, Pool, Refused, State, TagChange
+from poolwright.plugin._marks import INFRA_ID_MARK, NAMESPACE_MARK, OWNER_MARK
 from poolwright.plugin._names import missing_infra_id
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
         if (machine.name, machine.id) in seen or tags.get(OWNER_MARK, owner.key) != owner.key:
             continue
         seen.add((machine.name, machine.id))
-        # A backup or a clone often gets its source's name with something added.
-        if OWNER_MARK not in tags and not MachineName.parse(machine.name):
+        # A backup or a clone often gets its source's tags, and its name with something added.
+        if not MachineName.parse(machine.name):
             continue
         claim = owner.claim(machine.name, tags.get(INFRA_ID_MARK), tags.get(NAMESPACE_MARK))
         if claim == "needs-infra-id":
@@ -77,8 +78,28 @@ def own_machines(pool: Pool, listed: Sequence[Machine]) -> Iterator[Machine]:
             yield machine
 
 
-def slot_of(machine: Machine) -> MachineName:
-    """A machine whose marks were damaged is still the pool's: an old one, in a slot past all others."""
-    return MachineName.parse(machine.name) or MachineName(
-        machine.name, f"{REVISION_SCHEME}0000000", 99999, ""
-    )
+class Slots:
+    """Reads the names of a pool's machines."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._alone = replace(pool, cluster=None)
+        self._made_alone = self._alone.owner.name("") if pool.owner.infra_id else None
+
+    @cached_property
+    def _revision_alone(self) -> str | None:
+        try:
+            return self._alone.revision
+        except InputError:
+            return None
+
+    def of(self, machine: Machine) -> MachineName:
+        name = MachineName.parse(machine.name)
+        assert name, f"{machine.name} is not a machine's name"
+        # A default that the cluster gives counts as spelled out until the cluster is among the manifests.
+        if (
+            name.stem.removesuffix(name.revision) == self._made_alone
+            and name.revision == self._revision_alone
+        ):
+            return name._replace(revision=self._pool.revision)
+        return name

@@ -132,8 +132,8 @@ class AzureProvider(MachineProvider):
                 unclear.append(vm["name"])
             else:
                 machines.append(self._machine(vm, status))
-        for vm in self.context.all(self._get, unclear, WORKERS):
-            if vm and tags_of(vm).get(OWNER_MARK) == owner.key:
+        for vm in filter(None, self.context.all(self._get, unclear, WORKERS)):
+            if tags_of(vm).get(OWNER_MARK) == owner.key:
                 machines.append(self._machine(vm))
 
         # With the cluster left out, the group came from the environment and may be the wrong one.

@@ -50,11 +50,12 @@ class KubeVirtProvider(MachineProvider):
         self._infra = Infra(pool, context)
         self._client = self._infra.client
         self._shared = SharedObjects(self._infra, pool.owner, context)
+        self._listed: Sequence[Object] = ()
         if is_loopback(self._client.host):
             self.poll_interval = 0.5
 
     def list(self) -> Sequence[Machine]:
-        vms = self._infra.marked("VirtualMachine")
+        vms = self._listed = self._infra.marked("VirtualMachine")
         troubled = any(printable_status(vm) == "DataVolumeError" for vm in vms)
         disks = self._by_vm("DataVolume") if troubled else {}
         return self._note_lost_secrets([machine_of(vm, disks.get(vm["metadata"]["uid"], ())) for vm in vms])
@@ -96,7 +97,8 @@ class KubeVirtProvider(MachineProvider):
         ]
 
     def leftovers(self, machines: Sequence[Machine], destroying: bool) -> builtins.list[str]:
-        return self._shared.unused((machine.native for machine in machines), destroying)
+        # A clone is none of the pool's machines, but may need their Secret, and has a disk with their label.
+        return self._shared.unused([*self._listed, *(machine.native for machine in machines)], destroying)
 
     def clean_up(self, leftovers: Sequence[str]) -> None:
         self._shared.remove(leftovers)

@@ -1,0 +1,78 @@
+"""Long stories that no seed tells, in the simulation's cloud and cluster."""
+
+from math import inf
+
+import pytest
+
+import poolwright
+from poolwright._reconcile import commands
+from poolwright._reconcile.run import Options, Run
+from poolwright.plugin import Denied
+from poolwright.testing import VirtualClock
+from poolwright.testing.conformance import node_pool
+from tests.simulation.cloud import Cloud, Cluster, Connection, MemoryGuest, MemoryPlugin
+from tests.simulation.world import REGISTRY
+from tests.support.acme import rolling
+
+
+class Story(Connection):
+    def __init__(self, replicas, guest=True):
+        super().__init__(Cloud(VirtualClock()))
+        self.cluster = Cluster(self.cloud) if guest else None
+        self.replicas, self.denied = replicas, ()
+        assert self.apply("small").converged
+
+    def call(self, operation, subject, carry_out):
+        if (operation, getattr(subject, "id", subject)) == self.denied:
+            raise Denied("it is protected")
+        return carry_out()
+
+    def apply(self, flavor, budget=(1, 0), timeout=1800):
+        manifest = node_pool(
+            "Memory", {"flavor": flavor}, replicas=self.replicas, management=rolling(*budget)
+        )
+        (pool,) = poolwright.load(manifest, plugins=[MemoryPlugin()])
+        options = Options(user_data="x", session=self, no_drain=not self.cluster, timeout=timeout)
+        run = Run(options, REGISTRY, self.cloud.clock)
+        run.guest = self.cluster and MemoryGuest(self.cluster, self, run.context)
+        return commands.apply(run, pool)
+
+    def cut_off(self, count):
+        for node in list(self.cluster.nodes.values())[:count]:
+            node["status"] = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+
+    def old(self):
+        return sum(each.flavor == "small" for each in self.cloud.existing())
+
+
+@pytest.mark.parametrize(("budget", "left"), [((1, 0), 10), ((0, 1), 9), ((2, 3), 7)])
+@pytest.mark.parametrize("cut_off", [3, 9, 10])
+def test_an_outage_does_not_hand_the_pool_to_a_revision_that_never_joins(budget, left, cut_off):
+    story = Story(10)
+    story.cut_off(cut_off)
+    assert story.apply("hangs", budget, timeout=60).timed_out
+    assert story.old() == left
+
+
+@pytest.mark.parametrize("budget", [(1, 0), (0, 1)])
+@pytest.mark.parametrize("cut_off", [2, 5, 10])
+def test_a_good_revision_replaces_machines_that_never_recover(budget, cut_off):
+    story = Story(10)
+    story.cut_off(cut_off)
+    assert story.apply("large", budget).converged and not story.old()
+
+
+def test_machines_whose_power_is_unclear_are_not_free_to_delete():
+    story = Story(5, guest=False)
+    for instance in story.cloud.instances:
+        instance.up = inf
+    assert story.apply("hangs", timeout=60).timed_out and story.old() == 5
+
+
+@pytest.mark.parametrize("operation", ["delete", "cordon"])
+def test_a_protected_machine_holds_up_no_other_and_the_run_does_not_wait_for_it(operation):
+    story = Story(6)
+    story.cluster.join_time, story.denied = 120, (operation, story.cloud.instances[0].id)
+    story.cloud.clock.advance(120)
+    result = story.apply("large", (2, 0))
+    assert story.old() == 1 and not result.timed_out and "it is protected" in result.errors[0]
