@@ -82,6 +82,7 @@ def limits():
         "100 pools in one file": (pools(100), 0),
         "1,000 pools in one file": (pools(1000), 0),
         "alias bomb": (bomb, 2),
+        "3,000 aliases of 100 kB": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 3000}]", 2),
         "replicas: 2000000000": (pools(1, 2_000_000_000), 2),
         "a million levels of nesting": ("[" * 1_000_000, 2),
         "two million values": ("- {}\n" * 2_000_000, 2),

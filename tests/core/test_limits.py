@@ -49,13 +49,14 @@ def pool_or_clear_error(*sources):
     ("content", "limit"),
     [
         (BOMB, "400,000 values"),
+        (f"a: &a {'x' * 100_000}\nb: &b [*a, *a]\nc: [{'*b,' * 90}]", "aliases expand the file past"),
         ("- a\n" * 400_001, "400,000 values"),
         ("[" * 1_000_000, "100 levels"),
         (DEEP_BY_ALIAS, "100 levels"),
         ("a: &a [*a]", "names no anchor"),
         ("#" * (16 * 2**20 + 1), "16 MiB"),
     ],
-    ids=["alias bomb", "values", "nesting", "nesting by alias", "cycle", "size"],
+    ids=["alias bomb", "aliases of long text", "values", "nesting", "nesting by alias", "cycle", "size"],
 )
 def test_input_past_a_limit_is_refused_with_the_limit(content, limit):
     with pytest.raises(poolwright.InvalidManifest, match=limit):

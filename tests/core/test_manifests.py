@@ -60,6 +60,8 @@ SAVED_FORMS = {
     "utf-16": CLEAN.encode("utf-16"),
     "json": json.dumps(DATA),
     "json with tabs": json.dumps(DATA, indent="\t"),
+    "json with an emoji": json.dumps([DATA, config_map("\N{ROCKET}")], indent="\t"),
+    "joined files with byte-order marks": f"\ufeffkind: Namespace\n---\n\ufeff{CLEAN}".encode(),
     "json array": json.dumps([DATA]),
     "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n...\n",
     "quoted number": CLEAN.replace("replicas: 3", 'replicas: "3"'),
@@ -183,7 +185,10 @@ def test_a_bad_field_is_refused_by_name(spec, complaint):
             ":16: replicas is 3: that is not a known field",
         ),
         (CLEAN.replace("replicas: 3", "replicas: *nowhere"), "names no anchor"),
+        (CLEAN.replace("demo", "d\xe9mo").encode("latin-1"), ":7: the file is not text"),
         (CLEAN.replace("demo", "d\xe9mo").encode("latin-1"), "save it as UTF-8"),
+        (CLEAN.replace("demo", "\x1b"), ":7: the line has the control character U+001B"),
+        (f"{CLEAN}---\n{CLEAN.replace('kind', 'Kind').replace('workers', 'more')}", "kind: NodePool"),
         ("", "it is empty"),
         ("kind: Deployment", "no pool, only: Deployment"),
         ("apiVersion: karpenter.sh/v1\nkind: NodePool", "Karpenter's"),
@@ -191,6 +196,17 @@ def test_a_bad_field_is_refused_by_name(spec, complaint):
 )
 def test_a_bad_file_names_the_cause(content, complaint):
     assert complaint in faults(text(content))
+
+
+@pytest.mark.parametrize("label", ["\N{ROCKET}", "\\\N{ROCKET}\\", r"\ud83d\ude80 " + "\N{ROCKET}"])
+def test_json_escapes_mean_what_they_do_in_json(label):
+    annotated = DATA | {"metadata": DATA["metadata"] | {"annotations": {"note": label}}}
+    assert load(text(json.dumps(annotated)))[0].annotations["note"] == label
+
+
+def test_a_manifest_s_text_given_as_a_path_is_not_quoted_back():
+    said = faults(CLEAN)
+    assert "io.StringIO" in said and "demo" not in said
 
 
 def test_a_missing_file_is_reported_beside_the_faults_of_others(tmp_path):

@@ -51,9 +51,13 @@ def pools_among(found: Sequence[Document], registry: Registry, faults: Faults) -
 
 def _pools_in(document: Document, documents: Documents, registry: Registry, skipped: list[str]) -> list[Pool]:
     kind, group = document.kind, document.group
+    # A slip in kind or apiVersion must not make a pool vanish from the run.
+    if not kind and (group == GROUP or (document.name and document.get("spec.clusterName"))):
+        raise InvalidManifest(
+            [document.problem("kind", "is required; add it in lower case, as in kind: NodePool")]
+        )
     if kind in _SUPPORTING_KINDS:
         return []
-    # A slip in kind or apiVersion must not make a pool vanish from the run.
     ours = group in (GROUP, "") or nearest(group, [GROUP]) or document.get("spec.clusterName")
     if kind.lower() in ("nodepool", "nodepools") and ours:
         return [read_node_pool(document, documents, registry)]

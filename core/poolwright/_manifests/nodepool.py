@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from poolwright._manifests.annotations import misspelled, repair_limits
 from poolwright._manifests.cluster import find_cluster, read_cluster
@@ -27,6 +28,8 @@ from poolwright.plugin._complaints import nearest, unknown_key
 from poolwright.plugin._pool import RepairLimits
 
 _CONFIG_KEYS = {"config": "config", "tuningConfig": "tuning"}
+# Comparing every pool with every cluster would make loading quadratic.
+_MOST_GUESSES = 30
 _FOREVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -190,6 +193,12 @@ def _pause_end(text: str) -> datetime | None:
     return end if end.tzinfo else end.replace(tzinfo=UTC)
 
 
+@lru_cache(maxsize=16)
+def _meaning(content: bytes) -> str:
+    """Many pools name the same few ConfigMaps."""
+    return digest([each for each in parse(content, "") if each is not None], 16)
+
+
 def _config(document: Document, documents: Documents, field: str, missing: list[Problem]) -> tuple[str, ...]:
     """Digest what each ConfigMap means, so that its name, comments and layout replace no machine."""
     references, key, digests = document.get(f"spec.{field}"), _CONFIG_KEYS[field], []
@@ -206,7 +215,7 @@ def _config(document: Document, documents: Documents, field: str, missing: list[
             )
         else:
             try:
-                digests.append(digest([each for each in parse(content, "") if each is not None], 16))
+                digests.append(_meaning(content))
             except InvalidManifest as error:
                 fault = error.problems[0]
                 message = f"has a fault on line {fault.line}: {fault.field} {fault.message}"
@@ -229,8 +238,12 @@ def _warnings(
     )
     if custom and spec.management.upgrade_type == "InPlace":
         yield "management.replace has no effect with upgradeType InPlace"
-    clusters = [] if cluster else [each.name for each in documents.of_kind("HostedCluster")]
-    if spec.cluster_name not in clusters and (guess := nearest(spec.cluster_name, clusters)):
-        yield f"the manifests have no HostedCluster {spec.cluster_name}; did you mean {guess}?"
-    if spec.cluster_name in clusters:
+    if cluster:
+        return
+    clusters = documents.of_kind("HostedCluster")
+    if documents._named("HostedCluster", spec.cluster_name):
         yield f"the HostedCluster {spec.cluster_name} is not in the pool's namespace, so it is not used"
+    elif len(clusters) > _MOST_GUESSES:
+        yield f"the manifests have no HostedCluster {spec.cluster_name}"
+    elif guess := nearest(spec.cluster_name, [each.name for each in clusters]):
+        yield f"the manifests have no HostedCluster {spec.cluster_name}; did you mean {guess}?"

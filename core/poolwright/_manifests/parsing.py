@@ -4,6 +4,7 @@ It builds on the parser's events, since PyYAML's own loader accepts duplicate ke
 turns `1.20` into 1.2 and has no bound on nesting or aliases.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ _VALUE_EVENTS = frozenset(
 )
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_TEMPLATE = re.compile(rb"\{\{|\{%|<%")
+_TEMPLATE = re.compile(r"\{\{|\{%|<%")
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_SURROGATES = re.compile(r"(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})+")
+_TOO_LONG = f"aliases expand the file past the limit of {MAX_BYTES >> 20} MiB; use fewer aliases"
 _TOO_MANY = (
     f"the file passes the limit of {MAX_VALUES:,} values, counting what aliases expand to; "
     "split it, or use fewer aliases"
@@ -40,6 +44,7 @@ class _Open:
     value: Any
     anchor: str | None
     values_before: int
+    characters_before: int
     height: int = 1
     key: str | None = None
 
@@ -48,8 +53,8 @@ class _Builder:
     def __init__(self, file: str) -> None:
         self._file = file
         self._stack: list[_Open] = []
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._values = 0
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}
+        self._values = self._characters = 0
         self._line = 0
 
     def _fault(self, message: str, field: str = "") -> InvalidManifest:
@@ -62,21 +67,21 @@ class _Builder:
             self._line = event.start_mark.line + 1
             if kind is yaml.ScalarEvent:
                 value = _scalar(event, is_key=bool(stack) and self._expects_key())
-                self._count(1, 0)
+                self._count(1, len(event.value), 0)
                 if event.anchor:
-                    self._anchors[event.anchor] = value, 1, 0
+                    self._anchors[event.anchor] = value, 1, len(event.value), 0
             elif kind in (yaml.MappingStartEvent, yaml.SequenceStartEvent):
-                self._count(1, 1)
+                self._count(1, 0, 1)
                 empty = Located(self._line) if kind is yaml.MappingStartEvent else []
-                stack.append(_Open(empty, event.anchor, self._values - 1))
+                stack.append(_Open(empty, event.anchor, self._values - 1, self._characters))
                 continue
             elif kind in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
                 value, height = self._close(stack.pop())
             elif kind is yaml.AliasEvent:
                 if event.anchor not in self._anchors:
                     raise self._fault(f"*{event.anchor} names no anchor that ends above it; define it first")
-                value, size, height = self._anchors[event.anchor]
-                self._count(size, height)
+                value, values, characters, height = self._anchors[event.anchor]
+                self._count(values, characters, height)
             else:
                 continue
             if stack:
@@ -87,8 +92,11 @@ class _Builder:
     def _expects_key(self) -> bool:
         return self._stack[-1].key is None and type(self._stack[-1].value) is Located
 
-    def _count(self, values: int, height: int) -> None:
+    def _count(self, values: int, characters: int, height: int) -> None:
         self._values += values
+        self._characters += characters
+        if self._characters > MAX_BYTES:
+            raise self._fault(_TOO_LONG)
         if self._values > MAX_VALUES:
             raise self._fault(_TOO_MANY)
         if height and len(self._stack) + height > MAX_DEPTH:
@@ -105,7 +113,8 @@ class _Builder:
                     done.value.setdefault(key, source[key])
                     done.value.lines.setdefault(key, source.lines[key])
         if done.anchor:
-            self._anchors[done.anchor] = done.value, self._values - done.values_before, done.height
+            values, characters = self._values - done.values_before, self._characters - done.characters_before
+            self._anchors[done.anchor] = done.value, values, characters, done.height
         return done.value, done.height
 
     def _add(self, parent: _Open, value: Any, height: int) -> None:
@@ -154,27 +163,44 @@ def parse(content: bytes | str, file: str) -> list[Any]:
     if len(content) > MAX_BYTES:
         message = f"the file passes the limit of {MAX_BYTES >> 20} MiB; split it, or skip it with --exclude"
         raise InvalidManifest([Problem(file, None, "", message)])
+    line: int | None
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
-        if len(content) > MAX_VALUES and _has_too_many(iter(loader(content).get_event, None)):
+        text = _as_yaml(content)
+        if len(text) > MAX_VALUES and _has_too_many(iter(loader(text).get_event, None)):
             raise InvalidManifest([Problem(file, None, "", _TOO_MANY)])
-        return list(_Builder(file).documents(iter(loader(content).get_event, None)))
-    except (yaml.reader.ReaderError, UnicodeEncodeError) as error:
-        line, message = None, f"the file is not text ({error.reason}); save it as UTF-8"
+        return list(_Builder(file).documents(iter(loader(text).get_event, None)))
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        before = error.object[: error.start]
+        line = 1 + (before.count(b"\n") if isinstance(before, bytes) else before.count("\n"))
+        message = f"the file is not text ({error.reason}); save it as UTF-8"
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        message = f"the line has the control character U+{error.character:04X}; remove it"
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        message = _syntax_fault(content if isinstance(content, bytes) else content.encode(), line, error)
+        message = _syntax_fault(text, line, error)
     raise InvalidManifest([Problem(file, line, "", message)])
 
 
-def _syntax_fault(content: bytes, line: int | None, error: yaml.MarkedYAMLError) -> str:
+def _as_yaml(content: bytes | str) -> str:
+    text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+    # Files that were joined with `cat` bring their byte-order marks along.
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    if not (_JSON_START.match(text) and _SURROGATES.search(text)):
+        return text
+    # JSON spells an emoji as two escapes, which YAML refuses. An escaped backslash starts neither.
+    return _SURROGATES.sub(lambda found: json.loads(f'"{found[0]}"'), text.replace("\\\\", "\\x5c"))
+
+
+def _syntax_fault(text: str, line: int | None, error: yaml.MarkedYAMLError) -> str:
     if "nesting" in str(error.problem):
         return _TOO_DEEP
-    lines = content.split(b"\n", line or 0)[: line or 0]
+    lines = text.split("\n", line or 0)[: line or 0]
     if any(map(_TEMPLATE.search, lines[-3:])):
         return _UNRENDERED
-    if any("\N{NO-BREAK SPACE}".encode() in each for each in lines[-3:]):
+    if any("\N{NO-BREAK SPACE}" in each for each in lines[-3:]):
         return "this is not valid YAML: there is a no-break space on or just above this line; use plain ones"
-    if lines and b"\t" in lines[-1]:
+    if lines and "\t" in lines[-1] and not _JSON_START.match(text):
         return "this is not valid YAML: the line has a tab; use spaces"
     return f"this is not valid YAML: {error.problem}; check the indentation and quotes here"

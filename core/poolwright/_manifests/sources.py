@@ -44,6 +44,11 @@ def _named(
     for position, source in enumerate(sources, 1):
         if source == "-":
             yield "<stdin>", sys.stdin.buffer
+        elif isinstance(source, str) and ("\n" in source or source.startswith('{"')):
+            # Not quoted, as it may hold a Secret.
+            problems.append(
+                Problem(f"<input {position}>", None, "", "is no path; pass text as io.StringIO(text)")
+            )
         elif isinstance(source, str | os.PathLike):
             path = Path(source)
             for file in _files_in(path, exclude, problems) if os.path.isdir(source) else [path]:  # noqa: PTH112

@@ -171,12 +171,15 @@ class Documents:
     def of_kind(self, kind: str) -> list[Document]:
         return self._by_kind.get(kind, [])
 
+    def _named(self, kind: str, name: str) -> list[Document]:
+        return self._by_name.get((kind, name), [])
+
     def find(self, kind: str, name: str, namespace: str | None = None) -> Document | None:
         """Return the object of this name. Where either side has no namespace, any matches.
 
         Raises InvalidManifest if several match and differ.
         """
-        named = self._by_name.get((kind, name), [])
+        named = self._named(kind, name)
         found = [document for document in named if document.namespace == namespace]
         found = found or [document for document in named if None in (namespace, document.namespace)]
         if other := next((document for document in found if document.data != found[0].data), None):
