@@ -10,7 +10,7 @@ from poolwright._manifests.sources import Source
 from poolwright._reconcile import commands
 from poolwright._reconcile.run import Options, Run
 from poolwright._registry import Registry
-from poolwright.plugin import Plan, Pool, Result
+from poolwright.plugin import InputError, Plan, Pool, Result
 
 
 class Keywords(TypedDict, total=False):
@@ -28,6 +28,12 @@ class Keywords(TypedDict, total=False):
     plugins: Iterable[object]
 
 
+def _run(pool: Pool, options: Keywords) -> Run:
+    if not isinstance(pool, Pool):
+        raise InputError(f"the pool is a {type(pool).__name__}; pass one of those that load() returns")
+    return Run(Options(**options))
+
+
 def load(*sources: Source, exclude: str | Iterable[str] = (), plugins: Iterable[object] = ()) -> list[Pool]:
     """Read paths, folders, open files or dicts. Raises InvalidManifest with every fault found."""
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -36,34 +42,34 @@ def load(*sources: Source, exclude: str | Iterable[str] = (), plugins: Iterable[
 
 def translate(pool: Pool, **options: Unpack[Keywords]) -> list[dict[str, Any]]:
     """Return the platform's own requests for the whole pool. Needs no credentials and no network."""
-    return commands.translate(Run(Options(**options)), pool)
+    return commands.translate(_run(pool, options), pool)
 
 
 def plan(pool: Pool, **options: Unpack[Keywords]) -> Plan:
     """Say what `apply` would do, and write nothing."""
-    return commands.plan(Run(Options(**options)), pool)
+    return commands.plan(_run(pool, options), pool)
 
 
 def status(pool: Pool, **options: Unpack[Keywords]) -> Result:
     """Report the pool's machines and conditions, and write nothing."""
-    return commands.status(Run(Options(**options)), pool)
+    return commands.status(_run(pool, options), pool)
 
 
 def reconcile(pool: Pool, **options: Unpack[Keywords]) -> Result:
     """Make one pass, without waiting for machines."""
-    return commands.reconcile(Run(Options(**options)), pool)
+    return commands.reconcile(_run(pool, options), pool)
 
 
 def apply(pool: Pool, **options: Unpack[Keywords]) -> Result:
     """Repeat passes until the pool has converged, can go no further, or `timeout` has passed."""
-    return commands.apply(Run(Options(**options)), pool)
+    return commands.apply(_run(pool, options), pool)
 
 
 def scale(pool: Pool, replicas: int, **options: Unpack[Keywords]) -> Result:
     """Apply a pool that has `autoScaling`, moving its count to `replicas`."""
-    return commands.scale(Run(Options(**options)), pool, replicas)
+    return commands.scale(_run(pool, options), pool, replicas)
 
 
 def destroy(pool: Pool, **options: Unpack[Keywords]) -> Result:
     """Delete all that Poolwright made for the pool."""
-    return commands.destroy(Run(Options(**options)), pool)
+    return commands.destroy(_run(pool, options), pool)

@@ -48,6 +48,14 @@ def test_each_command_s_json_and_exit_status(cli):
     assert cli.json("destroy --yes")[0]["machines"] == [] == cli.cloud.machines()
 
 
+def test_pools_of_one_name_are_told_apart_by_their_clusters(cli):
+    cli.write(acme_pool(clusterName="east"), acme_pool(clusterName="west"))
+    for line in ("validate", "translate", "plan", "apply --yes", "status", "destroy --yes"):
+        assert [entry["cluster"] for entry in cli.json(line)] == ["east", "west"]
+        shown = cli.run(line).stdout
+        assert "east/workers (acme)" in shown and "west/workers (acme)" in shown
+
+
 def test_results_go_to_standard_output_and_progress_to_standard_error(cli):
     cli.write(acme_pool(replicas=1))
     done = cli.run("apply --yes")

@@ -22,6 +22,7 @@ _GRACE = 1.0
 @dataclass
 class _Job:
     pool: Pool
+    label: str
     driver: Driver | None = None
     plan: Plan | None = None
     result: Result | None = None
@@ -32,11 +33,9 @@ class _Job:
         self.error, self.status = str(error), exit_for(error)
 
     def final_result(self) -> Result:
-        last = (
-            self.driver.result
-            if self.driver
-            else Result(name=self.pool.name, platform=self.pool.platform, converged=False)
-        )
+        pool = self.pool
+        unseen = Result(name=pool.name, platform=pool.platform, cluster=pool.cluster_name, converged=False)
+        last = self.driver.result if self.driver else unseen
         if not self.error:
             return self.result or last
         errors = (*last.errors, self.error)
@@ -47,9 +46,9 @@ class _Job:
 
 class Fleet:
     def __init__(self, selection: Selection, options: Options) -> None:
-        self._printer, self._log = selection.printer, ProgressLog()
+        self._printer, self._log = selection.printer, ProgressLog(selection.printer.label)
         self._run = Run(options, selection.registry, listener=self._log)
-        self._jobs = [_Job(pool) for pool in selection.pools]
+        self._jobs = [_Job(pool, self._printer.label_of(pool)) for pool in selection.pools]
 
     def translate(self) -> Exit:
         requests = [(job.pool, commands.translate(self._run, job.pool)) for job in self._jobs]
@@ -57,6 +56,7 @@ class Fleet:
             {
                 "name": pool.name,
                 "platform": pool.platform,
+                "cluster": pool.cluster_name,
                 "requests": bodies,
                 "warnings": self._printer.warnings_of(pool),
             }
@@ -82,12 +82,15 @@ class Fleet:
             if job.plan and not self._printer.as_json:
                 self._printer.plan(job.plan, sys.stdout)
             if job.error:
-                self._printer.error(f"{job.pool.name}: {job.error}")
+                self._printer.error(f"{job.label}: {job.error}")
             elif job.plan:
                 for refusal in job.plan.refusals:
-                    self._printer.warning(f"{job.pool.name}: apply would refuse: {refusal}")
+                    self._printer.warning(f"{job.label}: apply would refuse: {refusal}")
                 job.status = Exit.CHANGES_PENDING if check and job.plan.changes else Exit.DONE
-            plan = job.plan or Plan(name=job.pool.name, platform=job.pool.platform, summary=Summary())
+            pool = job.pool
+            plan = job.plan or Plan(
+                name=pool.name, platform=pool.platform, cluster=pool.cluster_name, summary=Summary()
+            )
             entries.append(plan.to_dict() | {"errors": [job.error] if job.error else []})
         if self._printer.as_json:
             self._printer.json(entries)
@@ -121,8 +124,8 @@ class Fleet:
         self._side_by_side(look, self._jobs)
         for job in self._jobs:
             for warning in job.plan.warnings if job.plan else ():
-                self._printer.warning(f"{job.pool.name}: {warning}")
-                self._log.shown_warnings.add((job.pool.name, warning))
+                self._printer.warning(f"{job.label}: {warning}")
+                self._log.shown_warnings.add((job.label, warning))
         if self._run.context.sandboxed and any(job.driver and not job.plan for job in self._jobs):
             self._printer.note("note: the sandbox has only what the manifests that it started with refer to")
         limit = self._run.options.max_deletes
@@ -187,7 +190,7 @@ class Fleet:
         for result in results:
             for error in result.errors:
                 for line in error.split("\n"):
-                    self._printer.error(f"{result.name}: {line}")
+                    self._printer.error(f"{self._printer.label(result.name, result.cluster)}: {line}")
             if not self._printer.as_json:
                 self._printer.result(result, destroyed, detailed)
         if self._printer.as_json:

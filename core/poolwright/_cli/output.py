@@ -3,6 +3,7 @@
 import json
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TextIO
@@ -58,6 +59,18 @@ def _columns(rows: Sequence[Sequence[str]]) -> Iterable[str]:
 class Printer:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        self._shared_names: set[str] = set()
+
+    def tell_apart(self, pools: Iterable[Pool]) -> None:
+        names = Counter(name for name, _ in {(pool.name, pool.cluster_name) for pool in pools})
+        self._shared_names = {name for name, clusters in names.items() if clusters > 1}
+
+    def label(self, name: str, cluster: str) -> str:
+        """Name a pool as `--pool` would have to."""
+        return f"{cluster}/{name}" if name in self._shared_names else name
+
+    def label_of(self, pool: Pool) -> str:
+        return self.label(pool.name, pool.cluster_name)
 
     def note(self, text: str) -> None:
         write_line(sys.stderr, text)
@@ -83,7 +96,7 @@ class Printer:
     def warnings_of(self, pool: Pool) -> list[str]:
         warnings = [*pool.warnings, *map(str, pool.missing)]
         for warning in warnings:
-            self.warning(f"{pool.name}: {warning}")
+            self.warning(f"{self.label_of(pool)}: {warning}")
         return warnings
 
     def valid(self, pools: Sequence[Pool]) -> None:
@@ -98,14 +111,19 @@ class Printer:
                 fixed = "no count" if pool.replicas is None else counted(pool.replicas)
                 size = "{min} to {max} machines".format(**bounds) if pool.autoscaling else fixed
                 write_line(
-                    sys.stdout, (pool.name, "bold"), f" ({pool.platform}): ", ("valid", "green"), f", {size}"
+                    sys.stdout,
+                    (self.label_of(pool), "bold"),
+                    f" ({pool.platform}): ",
+                    ("valid", "green"),
+                    f", {size}",
                 )
         if self.as_json:
             self.json(entries)
 
     def requests(self, pool: Pool, requests: Sequence[Mapping[str, Any]]) -> None:
         for request in json.loads(json.dumps(requests, default=str)):
-            print(f"--- # {pool.name} ({pool.platform})\n{yaml.safe_dump(request, sort_keys=False)}", end="")
+            write_line(sys.stdout, f"--- # {self.label_of(pool)} ({pool.platform})")
+            print(yaml.safe_dump(request, sort_keys=False), end="")
 
     def plan(self, plan: Plan, stream: TextIO) -> None:
         counts: list[Piece] = []
@@ -113,7 +131,10 @@ class Printer:
             counts += [", ", (f"{count} to {verb}", MARKS[verb][1])] if count else []
         headline = counts[1:] if plan.changes else [("no changes", "green"), *counts]
         write_line(
-            stream, (plan.name, "bold"), f" ({plan.platform}): ", *(headline or ["no machine changes"])
+            stream,
+            (self.label(plan.name, plan.cluster), "bold"),
+            f" ({plan.platform}): ",
+            *(headline or ["no machine changes"]),
         )
         for reason in plan.reasons:
             mark, style = MARKS.get(reason.split()[0].rstrip(":"), (" ", ""))
@@ -139,7 +160,14 @@ class Printer:
         else:
             counts = f", {result.ready} of {result.desired} ready"
         version = f", version {result.version}" if result.version else ""
-        write_line(sys.stdout, (result.name, "bold"), f" ({result.platform}): ", verdict, counts, version)
+        write_line(
+            sys.stdout,
+            (self.label(result.name, result.cluster), "bold"),
+            f" ({result.platform}): ",
+            verdict,
+            counts,
+            version,
+        )
         if not detailed:
             return
         rows = [

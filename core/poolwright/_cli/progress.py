@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from poolwright._cli.output import MARKS, printable, write_line
@@ -18,7 +19,8 @@ _STYLES = {"error": "red", "wait": "dim", "warning": "yellow"} | {
 
 
 class ProgressLog:
-    def __init__(self) -> None:
+    def __init__(self, label: Callable[[str, str], str]) -> None:
+        self._label = label
         self.shown_warnings: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
         self._bars: Progress | None = None
@@ -45,6 +47,7 @@ class ProgressLog:
         self._bars = None
 
     def __call__(self, event: Event) -> None:
+        event = replace(event, pool=self._label(event.pool, event.cluster))
         with self._lock:
             if event.kind == "progress":
                 self._advance(event)

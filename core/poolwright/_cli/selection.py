@@ -24,6 +24,7 @@ def _names(pool: Pool) -> set[str]:
 def select(files: list[str], exclude: list[str] | None, only: list[str] | None, output: Format) -> Selection:
     registry, printer = Registry(), Printer(output == Format.json)
     pools, skipped = load_pools(files, exclude or (), registry)
+    printer.tell_apart(pools)
     for note in skipped:
         printer.warning(note)
     for name in only or ():

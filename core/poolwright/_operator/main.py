@@ -116,7 +116,7 @@ def _handlers(client: KubeClient, crew: Crew) -> kopf.OperatorRegistry:
     def login(**_: Any) -> kopf.ConnectionInfo:
         configuration = client._configuration
         header = next((each["value"] for each in configuration.auth_settings().values()), "")
-        scheme, _space, token = header.partition(" ")
+        scheme, _space, token = header.strip().partition(" ")
         return kopf.ConnectionInfo(
             server=client.host,
             ca_path=configuration.ssl_ca_cert,

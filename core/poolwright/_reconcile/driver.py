@@ -118,7 +118,9 @@ class Driver(ABC):
             self.vetoes = []
             plan, self.deletes = self._look()
             warnings = (*self.pool.warnings, *plan.warnings, *self.run.registry.broken.values())
-            plan = dataclasses.replace(plan, warnings=tuple(dict.fromkeys(warnings)))
+            plan = dataclasses.replace(
+                plan, cluster=self.pool.cluster_name, warnings=tuple(dict.fromkeys(warnings))
+            )
             if self.paused:
                 plan = self._paused_plan(plan)
             elif not self.task.report_only:
@@ -176,6 +178,7 @@ class Driver(ABC):
         result = self._result() if self._looked else blank
         return dataclasses.replace(
             result,
+            cluster=self.pool.cluster_name,
             converged=result.converged and not self._unfinished,
             errors=tuple(dict.fromkeys(map(self.context._redact, (*self.errors, *result.errors)))),
             warnings=self.plan.warnings,
@@ -209,8 +212,13 @@ class Driver(ABC):
         return step
 
     def converge(self) -> Result:
-        if not self.fresh:
-            self.look()
+        try:
+            if not self.fresh:
+                self.look()
+        except Transient as error:
+            if self.context._remaining():
+                raise
+            self.errors = [self.failed(error)]
         pause = _FIRST_PAUSE
         while self.context._remaining():
             try:
@@ -267,10 +275,14 @@ class Driver(ABC):
             if (kind, machine, message) in self._said:
                 return
             self._said.add((kind, machine, message))
-        self.run.emit(Event(self.pool.name, kind, self.context._redact(message), machine))
+        text = self.context._redact(message)
+        self.run.emit(Event(self.pool.name, kind, text, machine, cluster=self.pool.cluster_name))
 
     def progress(self, done: int, total: int) -> None:
-        self.run.emit(Event(self.pool.name, "progress", f"{done} of {total}", done=done, total=total))
+        pool = self.pool
+        self.run.emit(
+            Event(pool.name, "progress", f"{done} of {total}", None, done, total, pool.cluster_name)
+        )
 
     @contextmanager
     def contained(self) -> Iterator[None]:

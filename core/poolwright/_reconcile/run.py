@@ -1,5 +1,6 @@
 """What the pools of one run share: options, plugins, clients and listeners."""
 
+import codecs
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -46,6 +47,8 @@ def seconds(value: Seconds, option: str) -> float:
             value = value.total_seconds()
         elif isinstance(value, str):
             value = parse_duration(f"{value}s" if value.replace(".", "", 1).isdecimal() else value)
+        if not isinstance(value, int | float):
+            raise ValueError('is not a duration; give seconds, a timedelta, or text such as "30m"')
         if not value >= 0:
             raise ValueError("is negative; give 0 or more")
     except ValueError as error:
@@ -67,6 +70,12 @@ def read_user_data(given: str | bytes | os.PathLike[str] | None) -> bytes | None
         if os.path.isfile(given):  # noqa: PTH113
             raise InputError(f"user_data is the name of a file; pass its content, or Path({given!r})")
         given = given.encode()
+    elif not isinstance(given, bytes | None):
+        raise InputError(f"user_data is a {type(given).__name__}; pass text, bytes or a Path")
+    if given and given.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # As PowerShell saves a file. Ignition reads only plain UTF-8, and other user data stays as given.
+        with suppress(ValueError, RecursionError):
+            given = json.dumps(json.loads(given)).encode()
     if given is not None and not given.strip():
         raise InputError("--user-data is empty, so a machine would never join; give the ignition config")
     return given
@@ -95,8 +104,13 @@ class Run:
     ) -> None:
         if options.approve_csrs and not options.kubeconfig:
             raise InputError("--approve-csrs needs the guest cluster; pass --kubeconfig")
-        if options.max_deletes is not None and options.max_deletes < 0:
-            raise InputError(f"--max-deletes {options.max_deletes} is negative; give 0 or more")
+        limit = options.max_deletes
+        if limit is not None and not (isinstance(limit, int) and limit >= 0):
+            raise InputError(f"--max-deletes {limit!r} is not a count; give a whole number, 0 or more")
+        for switch in ("approve_csrs", "no_drain", "adopt"):
+            # The text "false", as from the environment, would otherwise release a brake.
+            if isinstance(getattr(options, switch), str):
+                raise InputError(f"{switch} is text; pass True or False")
         self.options = options
         self.registry = registry or Registry(options.plugins)
         self.hooks = self.registry.hooks

@@ -89,7 +89,7 @@ class Slots:
     @cached_property
     def _revision_alone(self) -> str | None:
         try:
-            return self._alone.revision
+            return None if any(self._alone.block.check(self._alone)) else self._alone.revision
         except InputError:
             return None
 

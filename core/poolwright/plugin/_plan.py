@@ -32,6 +32,7 @@ class Action:
 class Plan:
     name: str
     platform: str
+    cluster: str = ""
     summary: Summary
     actions: tuple[Action, ...] = ()
     reasons: tuple[str, ...] = ()
@@ -49,6 +50,7 @@ class Plan:
         return {
             "name": self.name,
             "platform": self.platform,
+            "cluster": self.cluster,
             "summary": asdict(self.summary),
             "reasons": list(self.reasons),
             "actions": [asdict(action) for action in self.actions],
@@ -87,6 +89,7 @@ class Result:
 
     name: str
     platform: str
+    cluster: str = ""
     converged: bool
     desired: int | None = None
     ready: int | None = None
@@ -103,6 +106,7 @@ class Result:
         return {
             "name": self.name,
             "platform": self.platform,
+            "cluster": self.cluster,
             "converged": self.converged,
             "desired": self.desired,
             "ready": self.ready,
@@ -139,3 +143,4 @@ class Event:
     done: int = 0
     """With `progress`: how many of `total` machines have reached their final state."""
     total: int = 0
+    cluster: str = ""

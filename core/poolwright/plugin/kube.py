@@ -11,13 +11,12 @@ from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 import urllib3
-import yaml
-from kubernetes import client, config
+from kubernetes import client
 
+from poolwright.plugin import _kubeconfig
 from poolwright.plugin._context import Context
 from poolwright.plugin._errors import (
     Denied,
-    InputError,
     InvalidRequest,
     ProviderError,
     QuotaExceeded,
@@ -33,15 +32,6 @@ Object = dict[str, Any]
 
 _PAGE = 500
 _CONNECTIONS = 64
-# With these, a kubeconfig runs programs or reads files on this machine.
-_LOCAL_KEYS = {
-    "exec",
-    "auth-provider",
-    "tokenFile",
-    "client-certificate",
-    "client-key",
-    "certificate-authority",
-}
 
 
 class NotFound(InvalidRequest):
@@ -82,34 +72,13 @@ class KubeClient:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str] | None, context: Context) -> Self:
         """Use a kubeconfig. With no path, look where kubectl looks, and then in-cluster."""
-        configuration = client.Configuration()
-        named = os.fspath(path) if path else os.environ.get("KUBECONFIG")
-        default = os.path.expanduser("~/.kube/config")  # noqa: PTH111
-        try:
-            if not named and "KUBERNETES_SERVICE_HOST" in os.environ and not os.path.exists(default):  # noqa: PTH110
-                config.load_incluster_config(configuration)
-                return cls(configuration, context)
-            config.load_kube_config(named or default, None, configuration, persist_config=False)
-            _, current = config.list_kube_config_contexts(named or default)
-        except Exception as error:
-            raise _unreadable(f"the kubeconfig {named or default}", error) from None
-        return cls(configuration, context, current["context"].get("namespace"))
+        configuration, namespace = _kubeconfig.read_file(path)
+        return cls(configuration, context, namespace)
 
     @classmethod
     def from_secret(cls, content: bytes, source: str, context: Context) -> Self:
         """Use a kubeconfig from the manifests, which must not reach into this machine."""
-        configuration = client.Configuration()
-        try:
-            data = yaml.safe_load(content)
-            parts = [entry[kind] for kind in ("user", "cluster") for entry in data.get(f"{kind}s") or ()]
-            local = sorted(_LOCAL_KEYS.intersection(key for part in parts for key in part))
-            if not local:
-                config.load_kube_config_from_dict(data, None, configuration, persist_config=False)
-        except Exception as error:
-            raise _unreadable(source, error) from None
-        if local:
-            raise InputError(f"{source} uses {', '.join(local)}; embed a token or certificate data instead")
-        return cls(configuration, context)
+        return cls(_kubeconfig.read_secret(content, source), context)
 
     def request(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
@@ -118,7 +87,7 @@ class KubeClient:
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "poolwright"}
         for setting in self._configuration.auth_settings().values():
             self._context.conceal(setting["value"].split()[-1])
-            headers[setting["key"]] = setting["value"]
+            headers[setting["key"]] = setting["value"].strip()
         parameters = urlencode({key: value for key, value in query.items() if value})
         try:
             reply = self._http.request(
@@ -197,9 +166,3 @@ class KubeClient:
         except Conflict:
             if not uid:
                 raise
-
-
-def _unreadable(source: str, error: Exception) -> InputError:
-    # A parser's message quotes the file, and the file holds credentials.
-    cause = str(error) if isinstance(error, config.ConfigException | OSError) else "it is not valid"
-    return InputError(f"cannot use {source}: {cause}; give a kubeconfig that works with kubectl")

@@ -195,18 +195,11 @@ class Conformance:
     def test_a_server_that_never_answers_cannot_outlast_the_timeout(self, rig: AnyRig) -> None:
         pool = self.pool(rig)
         rig.simulator.intercept = lambda call: Fault.HANG
-        outcome: list[PoolwrightError] = []
-
-        def attempt() -> None:
-            try:
-                rig.apply(pool, timeout=0.1)
-            except PoolwrightError as error:
-                outcome.append(error)
-
-        thread = threading.Thread(target=attempt, daemon=True)
+        results: list[Result] = []
+        thread = threading.Thread(target=lambda: results.append(rig.apply(pool, timeout=0.1)), daemon=True)
         thread.start()
         thread.join(20)
-        assert outcome
+        assert [result.timed_out for result in results] == [True]
 
     def test_no_secret_reaches_any_output(
         self, rig: AnyRig, caplog: pytest.LogCaptureFixture, capsys: pytest.CaptureFixture[str]
