@@ -1,7 +1,11 @@
+import copy
+
 import pytest
 
 from poolwright.plugin import Context, InvalidRequest, Launch, Refused, Waiting
+from poolwright_azure.aks._drift import compare
 from poolwright_azure.aks._provider import AksProvider
+from poolwright_azure.aks._simulated_pool import SimulatedPool
 from poolwright_azure.aks._simulator import SYSTEM_POOL
 from tests.aks.support import control_plane, machine_pool, managed_pool, manifests
 from tests.azure.support import calls, sent
@@ -31,6 +35,28 @@ def test_each_command_makes_the_calls_that_the_docs_count(rig):
     assert calls(rig) == {"get_cluster": 1, "list_pools": 1, "list_machines": 1}
 
 
+def test_destroy_takes_only_the_agent_pool_that_the_manifest_names(rig):
+    pool, live = applied(rig)
+    pools = rig.simulator.cluster_of(pool).pools
+    pools["manual"] = SimulatedPool("manual", copy.deepcopy(live.properties), stranger=True)
+    with pytest.raises(Refused, match=r"set spec\.name to workers"):
+        rig.destroy(rig.load(*manifests({"name": "stale"})))
+    assert rig.destroy(pool).converged
+    assert set(pools) == {SYSTEM_POOL, "manual"}
+
+
+def test_the_old_manifest_does_not_resume_a_failed_upgrade_unseen():
+    live = {
+        "orchestratorVersion": "1.32.4",
+        "currentOrchestratorVersion": "1.31.2",
+        "provisioningState": "Failed",
+    }
+    (refusal,) = compare(live, {"orchestratorVersion": "1.31.2"}, None).fixed
+    assert "1.32.4 -> 1.31.2" in refusal
+    retry = compare(live, {"orchestratorVersion": "1.32.4"}, None)
+    assert retry.upgrades and not retry.fixed
+
+
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
@@ -44,14 +70,14 @@ def test_each_command_makes_the_calls_that_the_docs_count(rig):
     ],
 )
 def test_a_change_to_a_fixed_field_is_refused_before_any_write(rig, edit, words):
-    applied(rig)
+    pool, _ = applied(rig)
     calls(rig)
     edited = rig.load(*manifests(edit))
     for command in (rig.plan, rig.apply):
         with pytest.raises(Refused, match=words):
             command(edited)
     assert not sent(rig, "put_pool")
-    assert rig.destroy(edited).converged
+    assert rig.destroy(pool if "name" in edit else edited).converged
     assert not rig.simulator.machines()
 
 
@@ -82,6 +108,7 @@ def test_labels_taints_and_tags_leave_with_the_manifest_and_other_peoples_settin
         "poolwright-owner",
         "poolwright-cluster",
         "poolwright-pool",
+        "poolwright-agent-pool",
     }
 
 

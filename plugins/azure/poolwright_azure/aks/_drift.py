@@ -179,6 +179,12 @@ def compare(live: Json, wanted: Json, replicas: int | None, defaulted: Collectio
     version = wanted.get("orchestratorVersion", "")
     asked = version_numbers(version)
     upgrades = asked > version_numbers(running)[: len(asked)]
+    pending = live.get("orchestratorVersion") or ""
+    target_numbers = version_numbers(pending)
+    unfinished = target_numbers > version_numbers(running)[: len(target_numbers)]
+    if unfinished and not upgrades and live.get("provisioningState") in ("Failed", "Canceled"):
+        # Any write would take the upgrade up again, and replace nodes that the plan does not show.
+        fixed.append(_line("version, whose upgrade is unfinished", pending, version or running))
     if upgrades:
         # An upgrade goes last and alone, so that a stalled one holds nothing else up.
         if not changes:

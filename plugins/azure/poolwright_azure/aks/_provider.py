@@ -30,10 +30,12 @@ from poolwright_azure._errors import NotFound, PreconditionFailed, describe
 from poolwright_azure._states import provider_id, tags_of
 from poolwright_azure.aks._block import UNKNOWN_SUBSCRIPTION, AksBlock, service_principal
 from poolwright_azure.aks._drift import compare, target_count
+from poolwright_azure.aks._translate import NAME_MARK
 
 _FINAL = ("Succeeded", "Failed", "Canceled")
 _FIXED = "AKS cannot change {}. Undo that, or add a new pool and destroy this one"
 _LAST_SYSTEM = "{} is the cluster's last working System pool; apply another System pool first"
+_RENAMED = "this pool is {0} in AKS, and the manifest names another; set spec.name to {0} to destroy it"
 _NO_DRAIN = "AKS does not drain a pool before it deletes it: its pods stop at once, whatever their budgets"
 
 
@@ -124,7 +126,11 @@ class AksProvider(PoolProvider):
         pools, wanted = self._pools(), self._wanted(launch)
         elsewhere = _busy("the cluster", cluster) or _any_busy(pools)
         stopped = f"the cluster {self._cluster[1]} is stopped; start it first" if _is_stopped(cluster) else ""
-        marked = [name for name, pool in pools.items() if carries_marks_of(self.pool.owner, tags_of(pool))]
+        marked = [
+            name
+            for name, pool in pools.items()
+            if tags_of(pool).get(NAME_MARK) == name and carries_marks_of(self.pool.owner, tags_of(pool))
+        ]
         name = marked[0] if marked and self._block.name not in marked else self._block.name
         if not (live := pools.get(name)):
             target = target_count({}, wanted, replicas)
@@ -156,7 +162,7 @@ class AksProvider(PoolProvider):
             unready=busy or failure or off,
             failure=failure,
             refusal=_FIXED.format("; ".join(fixed)) if fixed else demoted or stopped,
-            delete_refusal=last_system or stopped,
+            delete_refusal=_RENAMED.format(name) if renamed else last_system or stopped,
             machines=self._machines(name, live),
             warnings=warnings,
             delete_warnings=(_NO_DRAIN,),

@@ -5,6 +5,9 @@ from typing import Any
 from poolwright.plugin import MachineIntent
 from poolwright_azure.aks._block import AksBlock
 
+NAME_MARK = "poolwright-agent-pool"
+"""The name in AKS, which tells the pool from one that was given a copy of its tags."""
+
 _SAME_NAME = {
     "mode",
     "enable_encryption_at_host",
@@ -56,4 +59,4 @@ def agent_pool(intent: MachineIntent) -> dict[str, Any]:
         properties["linuxOSConfig"]["sysctls"] = respelled
     if intent.node_labels:
         properties["nodeLabels"] = dict(intent.node_labels)
-    return {"properties": properties | {"tags": {**intent.tags, **intent.marks}}}
+    return {"properties": properties | {"tags": {**intent.tags, **intent.marks, NAME_MARK: block.name}}}
