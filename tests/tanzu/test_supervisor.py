@@ -330,3 +330,19 @@ def test_the_callers_own_client_is_used(rig):
         patch.delenv("POOLWRIGHT_TANZU_KUBECONFIG")
         session = config.new_client_from_config(str(rig.simulator.folder / "kubeconfig"))
         assert rig.apply(load(rig), session=session).converged
+
+
+def test_a_lost_reply_is_not_taken_for_a_finished_rollout(rig):
+    applied(rig, volumes=[volume()])
+    old = {machine.name for machine in rig.simulator.machines()}
+    rig.simulator.lag, rig.simulator.boot_time, faults = 8, 60, [Fault.LOSE_REPLY]
+    rig.simulator.intercept = lambda call: faults.pop() if faults and call.write else None
+    applied(rig)
+    assert old.isdisjoint(machine.name for machine in rig.simulator.machines())
+
+
+def test_an_emptied_pool_with_no_count_says_why_it_stays_empty(rig):
+    pool = applied(rig, replicas=None)
+    entries(rig, pool).pop(0)
+    assert rig.destroy(pool).converged
+    assert "set replicas" in " ".join(rig.apply(pool).warnings)

@@ -135,6 +135,8 @@ class ManagedDriver(Driver):
             self.say("wait", str(wait))
             return Step.WAITING
         except Transient:
+            # The write may have gone through.
+            self._visible_at = self.clock.monotonic() + self._lag
             raise
         except ProviderError as error:
             self.errors.append(self.failed(error))

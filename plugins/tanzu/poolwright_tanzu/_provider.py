@@ -89,6 +89,8 @@ class TanzuProvider(PoolProvider):
                 f"the manifest puts the cluster on {inherited}, but it is on {cluster.release}; "
                 "Poolwright does not upgrade a control plane"
             )
+        if cluster.entry and cluster.entry.get("replicas") == 0 and "replicas" not in wanted:
+            yield "the pool is at 0 replicas, and the manifest gives no count; set replicas to get machines"
         if cluster.entry and cluster.edits(wanted).keys() & {"labels", "taints"}:
             yield "some Supervisors replace a pool's nodes to change its labels or taints"
 
