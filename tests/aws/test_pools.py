@@ -4,6 +4,7 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -11,6 +12,7 @@ from poolwright.plugin import InvalidRequest, PoolwrightError, hookimpl
 from poolwright.testing import Fault
 from poolwright_aws._batches import SLOTS_MARK
 from poolwright_aws._cluster import HTTP_TOKENS
+from poolwright_aws._lookups import Finder
 from poolwright_aws._simulator.account import IMAGES
 from poolwright_aws._translate import tag_map
 from tests.aws.support import (
@@ -219,6 +221,32 @@ def test_adding_the_cluster_replaces_no_machine_whose_profile_is_its_default(rig
     assert (
         rig.plan(rig.load(cluster_document(), pool_document(1, instanceProfile="own"))).summary.replace == 1
     )
+
+
+def test_a_plan_names_a_region_that_came_from_the_environment(rig):
+    assert "the region is us-east-1" in str(rig.plan(rig.load(pool_document(1))))
+    assert "the region is" not in str(rig.plan(rig.load(cluster_document(), pool_document(1))))
+
+
+def test_an_image_s_other_volumes_go_with_the_instance(rig, monkeypatch):
+    described = Finder._image
+    others = [
+        {"DeviceName": "/dev/sdb", "Ebs": {"DeleteOnTermination": False, "VolumeSize": 20}},
+        {"DeviceName": "/dev/sdc", "Ebs": {"DeleteOnTermination": True}},
+        {"DeviceName": "/dev/sdd", "VirtualName": "ephemeral0"},
+    ]
+
+    def with_others(*arguments):
+        image = described(*arguments)
+        return image | {"BlockDeviceMappings": image["BlockDeviceMappings"] + others}
+
+    monkeypatch.setattr(Finder, "_image", with_others)
+    applied(rig, pool_document(1))
+    (launch,) = (call.request for call in rig.simulator.calls if call.operation == "RunInstances")
+    sent = dict(parse_qsl(launch.body.decode()))
+    assert sent["BlockDeviceMapping.2.DeviceName"] == "/dev/sdb"
+    assert sent["BlockDeviceMapping.2.Ebs.DeleteOnTermination"] == "true"
+    assert "BlockDeviceMapping.3.DeviceName" not in sent
 
 
 def test_a_node_may_take_the_name_under_the_vpcs_own_domain(rig):

@@ -47,6 +47,10 @@ class Finder:
         ):
             group_ids += self._usable(group, found, subnet["VpcId"])
         notes = []
+        if not cluster_settings(self._pool).region:
+            notes.append(
+                f"the region is {self._ec2.region}, from the environment: no HostedCluster gives one"
+            )
         if block.subnet.filters:
             notes.append(f"the subnet's filters choose {subnet['SubnetId']} in {subnet['AvailabilityZone']}")
         instance_type = block.instance_type
@@ -64,6 +68,7 @@ class Finder:
             group_ids=tuple(sorted(group_ids)),
             root_device=image["RootDeviceName"],
             snapshot_gib=_snapshot_gib(image),
+            lasting_devices=_lasting_devices(image),
         )
 
     def domains(self, vpc: str) -> list[str]:
@@ -159,6 +164,16 @@ class Finder:
         )
         offered = {offering["InstanceType"] for offering in offerings}
         return [each for each in types if each["InstanceType"] in offered]
+
+
+def _lasting_devices(image: Json) -> tuple[tuple[str, int | None], ...]:
+    return tuple(
+        (each["DeviceName"], each["Ebs"].get("VolumeSize"))
+        for each in image.get("BlockDeviceMappings", ())
+        if "Ebs" in each
+        and each["DeviceName"] != image["RootDeviceName"]
+        and not each["Ebs"].get("DeleteOnTermination")
+    )
 
 
 def _snapshot_gib(image: Json) -> int:

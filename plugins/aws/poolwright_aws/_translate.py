@@ -21,6 +21,8 @@ class AwsLookups(Lookups):
     group_ids: tuple[str, ...]
     root_device: str
     snapshot_gib: int = 0
+    lasting_devices: tuple[tuple[str, int | None], ...] = ()
+    """The image's other volumes that would outlive an instance, with their sizes."""
 
 
 def release_ami(pool: Pool, images: BootImages, region: str) -> str:
@@ -58,7 +60,13 @@ def run_instances_request(intent: MachineIntent, lookups: Lookups) -> dict[str, 
         MaxCount=1,
         IamInstanceProfile=_present(Name=profile),
         NetworkInterfaces=[_interface(pool, lookups)],
-        BlockDeviceMappings=[{"DeviceName": lookups.root_device, "Ebs": _root_volume(pool, lookups)}],
+        BlockDeviceMappings=[
+            {"DeviceName": lookups.root_device, "Ebs": _root_volume(pool, lookups)},
+            *(
+                {"DeviceName": name, "Ebs": _present(VolumeSize=size, DeleteOnTermination=True)}
+                for name, size in lookups.lasting_devices
+            ),
+        ],
         MetadataOptions={
             "HttpTokens": http_tokens(pool),
             "HttpEndpoint": "enabled",
