@@ -214,6 +214,16 @@ def test_destroy_sweeps_up_this_pools_orphaned_disk_and_interface_and_no_others(
     assert [part["name"][:7] for part in rig.simulator.inventory().values()] == ["sibling"] * 2
 
 
+def test_destroy_spares_a_backup_that_kept_the_tags(rig):
+    pool, parts = applied(rig), rig.simulator.parts
+    for key, part in list(parts.items()):
+        copy = {"id": f"{part['id']}-backup", "name": f"{part['name']}-backup", "tags": part.get("tags")}
+        parts[f"{key}-backup"] = copy
+    backups = {key for key in parts if key.endswith("-backup")}
+    assert rig.destroy(pool).converged
+    assert set(parts) == backups != set()
+
+
 def test_a_cluster_without_an_rsa_key_gets_one_that_nobody_can_use(rig):
     rig.apply(rig.load(*cluster(ssh_key="ssh-ed25519 AAAA"), node_pool("Azure", BLOCK, replicas=1)))
     linux = sent(rig, "create_vm")[0]["properties"]["osProfile"]["linuxConfiguration"]

@@ -26,6 +26,7 @@ def test_a_pool_with_no_block_gets_the_defaults():
             "metadata": {
                 "name": f"{name}-rhcos",
                 "labels": {"hypershift.openshift.io/is-kubevirt-rhcos": "true", **owner},
+                "annotations": {"poolwright-name": f"{name}-rhcos"},
             },
             "spec": {
                 "source": {"registry": {"url": "docker://<boot image>", "pullMethod": "node"}},
@@ -101,6 +102,7 @@ def test_every_field_reaches_the_request():
     assert cache["metadata"]["annotations"] == {
         "cdi.kubevirt.io/storage.bind.immediate.requested": "true",
         "cdi.kubevirt.io/storage.deleteAfterCompletion": "false",
+        "poolwright-name": cache["metadata"]["name"],
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from poolwright.plugin import InvalidRequest
 from poolwright.testing import Fault
-from tests.kubevirt.pools import CACHED, NAMESPACE, converged, documents, names, stored
+from tests.kubevirt.pools import CACHED, NAMESPACE, add, converged, documents, names, stored
 
 IMAGE = "registry.invalid/own:1"
 OWN_IMAGE = {"rootVolume": {"diskImage": {"containerDiskImage": IMAGE}, "cacheStrategy": {"type": "PVC"}}}
@@ -41,6 +41,26 @@ def test_a_clone_that_kept_the_labels_is_left_alone_with_its_secret(rig):
     assert not rig.plan(pool).changes
     converged(rig.destroy(pool))
     assert names(rig, "virtualmachines") == [name] and names(rig, "secrets") == secrets
+
+
+def test_destroy_spares_a_disk_s_backup_that_kept_the_marks(rig):
+    pool = rig.load(*documents(replicas=1))
+    converged(rig.apply(pool))
+    backup = copy.deepcopy(stored(rig, "datavolumes")[0])
+    kept = {key: backup["metadata"][key] for key in ("namespace", "labels", "annotations")}
+    backup["metadata"] = kept | {"name": f"{backup['metadata']['name']}-backup"}
+    rig.simulator.put("datavolumes", backup)
+    converged(rig.destroy(pool))
+    assert names(rig, "datavolumes") == [backup["metadata"]["name"]]
+
+
+def test_a_patch_of_a_cluster_that_was_added_later_replaces_the_machines(rig, monkeypatch):
+    monkeypatch.setenv("POOLWRIGHT_KUBEVIRT_NAMESPACE", NAMESPACE)
+    unpatched = rig.load(*documents(replicas=1))
+    converged(rig.apply(rig.load(documents(replicas=1)[1])))
+    assert rig.plan(unpatched).summary.replace == 0
+    patch = [add("/spec/template/spec/domain/cpu/dedicatedCpuPlacement", True)]
+    assert rig.plan(rig.load(*documents(replicas=1, cluster_patch=patch))).summary.replace == 1
 
 
 def test_a_secret_lives_exactly_as_long_as_a_vm_names_it(rig):

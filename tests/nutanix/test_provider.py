@@ -256,6 +256,28 @@ def test_the_first_create_goes_alone_and_the_rest_side_by_side():
         assert not rig.simulator.overtaken and not rig.simulator.rest.broken
 
 
+def imported(rig):
+    converged(rig.apply(rig.load(pool(1, image=None))))
+    (image,) = (each for each in rig.simulator.central.store["images"].values() if "-image-" in each["name"])
+    return image
+
+
+@pytest.mark.parametrize("by", ["name", "uuid"])
+def test_an_imported_image_stays_once_the_manifest_names_it(rig, by):
+    image = imported(rig)
+    pinned = {"type": by, by: image["name" if by == "name" else "extId"]}
+    for replicas in (1, 2):
+        converged(rig.apply(rig.load(pool(replicas, image=pinned), stock=False)))
+
+
+def test_destroy_spares_a_copy_of_the_imported_image(rig):
+    image, central = imported(rig), rig.simulator.central
+    central.add("images", name=f"{image['name']}-keep", description=image["description"], sizeBytes=1)
+    converged(rig.destroy(rig.load(pool(1, image=None))))
+    left = [each["name"] for each in central.store["images"].values() if "-image-" in each["name"]]
+    assert left == [f"{image['name']}-keep"]
+
+
 def test_a_wrong_password_is_sent_once(rig):
     os.environ["NUTANIX_PASSWORD"] = "not-the-password"
     provider = NutanixProvider(rig.load(pool()), Context(clock=rig.clock))

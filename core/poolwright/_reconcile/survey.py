@@ -88,10 +88,16 @@ class Slots:
 
     @cached_property
     def _revision_alone(self) -> str | None:
+        """None unless all that the cluster changes is to make a spelled-out value the default."""
+        alone = self._alone
         try:
-            return None if any(self._alone.block.check(self._alone)) else self._alone.revision
+            if any(alone.block.check(alone)):
+                return None
         except InputError:
             return None
+        fields = self._pool.revision_fields.items()
+        adds_nothing = all(value in (None, alone.revision_fields.get(path)) for path, value in fields)
+        return alone.revision if adds_nothing else None
 
     def of(self, machine: Machine) -> MachineName:
         name = MachineName.parse(machine.name)

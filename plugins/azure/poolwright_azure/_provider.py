@@ -3,6 +3,7 @@
 import builtins
 import math
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,6 +55,8 @@ _INTERFACES = "Microsoft.Network/networkInterfaces"
 _SKUS = "Microsoft.Compute/skus"
 _API_VERSIONS = {_VMS: "2024-11-01", _DISKS: "2024-03-02", _INTERFACES: "2022-11-01", _SKUS: "2021-07-01"}
 _SIZES_LIFETIME = 3600
+# How Azure ends the names of a VM's interface and disk. A backup keeps their tags, but ends otherwise.
+_PART_ENDING = re.compile(r"-[0-9]+[b-z]?(-nic(-[0-9a-f]{8})?|_(OsDisk_1|disk1)_[0-9a-f]+)$")
 
 
 @dataclass
@@ -275,7 +278,8 @@ class AzureProvider(MachineProvider):
             f"{kind}/{resource['name']}"
             for kind, listing in zip(kinds, self.context.all(self._in_group, kinds), strict=True)
             for resource in listing
-            if owner.owns(resource["name"])
+            if _PART_ENDING.search(resource["name"])
+            and owner.owns(resource["name"])
             and carries_marks_of(owner, tags_of(resource))
             and not _attached_to(resource)
         ]

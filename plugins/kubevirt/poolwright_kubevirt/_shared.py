@@ -16,7 +16,7 @@ from poolwright.plugin import Context, InvalidRequest, Owner, Waiting
 from poolwright.plugin.kube import Conflict, NotFound, Object
 from poolwright_kubevirt._infra import Infra
 from poolwright_kubevirt._status import disks_of, import_phase, import_trouble, is_deleting, secrets_of
-from poolwright_kubevirt._translate import SHARED_LABEL
+from poolwright_kubevirt._translate import NAME_MARK, SHARED_LABEL
 
 _CLAIMED = "poolwright-claimed"
 _USED = "poolwright-used"
@@ -63,7 +63,8 @@ class SharedObjects:
             for item in listing:
                 name = item["metadata"]["name"]
                 spared = not destroying and (is_deleting(item) or self._is_claimed(item))
-                if self._owner.owns(name) and f"{kind} {name}" not in needed and not spared:
+                original = item["metadata"].get("annotations", {}).get(NAME_MARK) == name
+                if original and self._owner.owns(name) and f"{kind} {name}" not in needed and not spared:
                     self._unused[f"{kind} {name}"] = kind, item
         return list(self._unused)
 

@@ -15,6 +15,8 @@ Object = dict[str, Any]
 KUBEVIRT_API = "kubevirt.io/v1"
 CDI_API = "cdi.kubevirt.io/v1beta1"
 SHARED_LABEL = "poolwright-shared"
+NAME_MARK = "poolwright-name"
+"""An object's own name, which tells it from a backup that kept its labels."""
 
 _ROOT_DISK = "rhcos"
 _CONFIG_DRIVE = "cloudinitvolume"
@@ -45,6 +47,8 @@ def virtual_machine(intent: MachineIntent, lookups: Lookups) -> Object:
     for named in (*disks, *references):
         if named["name"] in own_names:
             named["name"] = f"{intent.name}-{named['name']}"
+    for disk in disks:
+        disk.setdefault("annotations", {})[NAME_MARK] = disk["name"]
 
     drive = {"secretRef": {"name": _secret_name(intent.pool, intent.user_data)}}
     instance["volumes"].append({"name": _CONFIG_DRIVE, "cloudInitConfigDrive": drive})
@@ -100,14 +104,15 @@ def patched_template(pool: Pool, placement: Placement) -> Object:
 def shared_objects(pool: Pool, placement: Placement, user_data: UserData) -> list[Object]:
     """Return what must exist before a VM does. Each is named after its content, so none is ever edited."""
 
-    def metadata(name: str) -> Object:
+    def metadata(name: str, annotations: Object) -> Object:
         labels = {OWNER_MARK: pool.owner.key, SHARED_LABEL: "true"}
-        return {"name": name, "namespace": placement.namespace, "labels": labels}
+        marks = {"labels": labels, "annotations": annotations | {NAME_MARK: name}}
+        return {"name": name, "namespace": placement.namespace, **marks}
 
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": metadata(_secret_name(pool, user_data)),
+        "metadata": metadata(_secret_name(pool, user_data), {}),
         "immutable": True,
         "data": {"userdata": user_data.base64},
     }
@@ -121,7 +126,7 @@ def shared_objects(pool: Pool, placement: Placement, user_data: UserData) -> lis
     cache = {
         "apiVersion": CDI_API,
         "kind": "DataVolume",
-        "metadata": metadata(name) | {"annotations": annotations},
+        "metadata": metadata(name, annotations),
         "spec": {"source": _registry(placement), "storage": _storage(pool), "preallocation": True},
     }
     return [cache, secret]

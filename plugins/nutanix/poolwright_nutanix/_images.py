@@ -1,6 +1,7 @@
 """The release's boot image, imported for a pool that names no image, and removed with the pool."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from poolwright_nutanix._errors import NotFound
 from poolwright_nutanix._tasks import IMAGE, Task, Tasks
 from poolwright_nutanix._translate import Ids
 from poolwright_nutanix._writes import Writes
+
+_IMPORT_ENDING = re.compile(r"-image-[a-z2-7]{6}-[a-z2-7]{8}$")
 
 
 class ReleaseImages:
@@ -60,12 +63,15 @@ class ReleaseImages:
         """A VM's disk is a clone, so only the image that the next VM starts from is needed."""
         names = {image["extId"]: image["name"] for image in self._own()}
         busy = {image["extId"]: image.get("name", "") for task in under_way if (image := task.subject(IMAGE))}
-        ours = names | {id: name for id, name in busy.items() if self._pool.owner.owns(name or "")}
-        keeps_one = not destroying and not self._pool.block.image
+        ours = names | {id: name for id, name in busy.items() if self._is_import(name or "")}
+        block = self._pool.block
+        keeps_one = not destroying and not block.image
+        sources = () if destroying else (block.image, *(disk.data_source for disk in block.data_disks))
+        named = {source.value.lower() for source in sources if source}
         spare = {
             f"image {name} ({id})": id
             for id, name in ours.items()
-            if not (keeps_one and name.startswith(self._release_stem))
+            if not (keeps_one and name.startswith(self._release_stem)) and named.isdisjoint((id, name))
         }
         self._removable = {label: id for label, id in spare.items() if id not in busy}
         return list(spare)
@@ -86,4 +92,8 @@ class ReleaseImages:
         images = self._prism.listing(
             "cannot list images", IMAGES, where=f"startswith(name,{literal(owner.prefix)})"
         )
-        return [image for image in images if is_marked(image, owner) and owner.owns(image["name"])]
+        return [image for image in images if is_marked(image, owner) and self._is_import(image["name"])]
+
+    def _is_import(self, name: str) -> bool:
+        """A copy keeps the description, but not the whole name."""
+        return bool(_IMPORT_ENDING.search(name)) and self._pool.owner.owns(name)
