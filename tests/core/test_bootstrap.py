@@ -278,3 +278,24 @@ def test_growth_after_a_release_change_needs_the_new_token_too(rig, management):
     grown = acme_pool(replicas=2, management=management, release={"image": "registry.invalid/release:4.19.0"})
     with pytest.raises(poolwright.Refused, match="the one that the old machines run"):
         rig.apply(rig.load(stub, grown), **FROM_MANIFESTS)
+
+
+@pytest.mark.parametrize(
+    ("pool_namespace", "annotated", "home", "used"),
+    [
+        ("clusters", "clusters", "clusters-demo", True),
+        ("clusters", "clusters", "clusters", True),
+        ("clusters", "clusters", None, True),
+        ("clusters", "clusters", "clusters-other", False),
+        (None, "clusters", "clusters-demo", True),
+        (None, "team", "team", False),
+        (None, "team", "team-other", False),
+    ],
+)
+def test_another_cluster_s_user_data_is_never_used(rig, pool_namespace, annotated, home, used):
+    pool = acme_pool()
+    pool["metadata"]["namespace"] = pool_namespace
+    notes = {"hypershift.openshift.io/nodePool": f"{annotated}/workers"}
+    stub = secret("user-data-workers-aaaa1111", home, notes, value="{}")
+    refusals = rig.plan(rig.load(hosted_cluster("Acme"), pool, stub), user_data=None).refusals
+    assert ("no user data" in " ".join(refusals)) is not used

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from poolwright._manifests.cluster import control_plane_namespace
 from poolwright._manifests.parsing import MAX_BYTES, parse
 from poolwright.plugin import Document, InvalidManifest, Pool
 
@@ -110,12 +111,22 @@ def config_objects(pool: Pool) -> list[dict[str, Any]]:
 
 
 def _secrets(pool: Pool, prefix: str) -> list[PoolSecret]:
-    """Newest first. The annotation decides, since one pool's name can begin another's."""
+    """Newest first. The annotation decides, since one pool's name can begin another's.
+
+    The annotation does not name the cluster, and another cluster's token would join machines to that one.
+    So the Secret must also lie beside the pool or in its cluster's control plane.
+    """
+    cluster = pool.cluster.document if pool.cluster else None
+    known_home = pool.cluster.control_plane_namespace if pool.cluster else None
+    pool_namespace = pool.namespace or (
+        cluster.namespace if cluster and cluster.kind == "HostedCluster" else None
+    )
 
     def belongs(secret: Document) -> bool:
         owner = secret.text(("metadata", "annotations", f"{_ANNOTATIONS}/nodePool"))
         namespace, _, name = owner.rpartition("/")
-        return name == pool.name and pool.namespace in (None, namespace)
+        homes = (None, namespace, control_plane_namespace(namespace, pool.cluster_name), known_home)
+        return name == pool.name and pool_namespace in (None, namespace) and secret.namespace in homes
 
     found = (
         each for each in pool.documents.of_kind("Secret") if each.name.startswith(prefix) and belongs(each)
