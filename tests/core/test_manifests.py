@@ -204,6 +204,11 @@ def test_json_escapes_mean_what_they_do_in_json(label):
     assert load(text(json.dumps(annotated)))[0].annotations["note"] == label
 
 
+def test_yaml_after_json_keeps_its_backslashes():
+    mixed = json.dumps(DATA) + "\n---\n" + r"{kind: Secret, metadata: {name: s}, note: '\\ \ud83d\ude80'}"
+    assert load(text(mixed))[0].documents.find("Secret", "s").text("note") == r"\\ \ud83d\ude80"
+
+
 def test_a_manifest_s_text_given_as_a_path_is_not_quoted_back():
     said = faults(CLEAN)
     assert "io.StringIO" in said and "demo" not in said

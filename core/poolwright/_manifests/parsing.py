@@ -187,7 +187,7 @@ def _as_yaml(content: bytes | str) -> str:
     text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
     # Files that were joined with `cat` bring their byte-order marks along.
     text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-    if not (_JSON_START.match(text) and _SURROGATES.search(text)):
+    if "\n---" in text or not (_JSON_START.match(text) and _SURROGATES.search(text)):
         return text
     # JSON spells an emoji as two escapes, which YAML refuses. An escaped backslash starts neither.
     return _SURROGATES.sub(lambda found: json.loads(f'"{found[0]}"'), text.replace("\\\\", "\\x5c"))
