@@ -1,8 +1,11 @@
 """Requests are sent as a kubelet would, since the API server stamps them with their sender."""
 
+import ssl
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import ip_address
+from unittest import mock
 
 import pytest
 import urllib3
@@ -10,9 +13,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from poolwright._nodes.certificates import approvable
 from poolwright.plugin import Context
 from poolwright.plugin.kube import Conflict, KubeClient, api_path
 from poolwright.testing.conformance import Rig
+from poolwright_aws._lookups import Finder
 from poolwright_aws._simulator import AwsSimulator
 from tests.nodes.conftest import attach
 from tests.support.acme import acme_pool
@@ -160,3 +165,24 @@ def test_a_client_request_outside_the_machine_s_first_hours_is_left_pending(
     name = submit(apiserver, **client_request(machine) | subject)
     rig.reconcile(pool, approve_csrs=True)
     assert verdicts(apiserver) == {name: []}
+
+
+def test_a_client_request_may_name_the_host_under_the_vpc_s_own_domain(apiserver, scene, monkeypatch):
+    rig, pool, joining, *_ = scene
+    monkeypatch.setattr(Finder, "domains", lambda self, vpc: ["corp.example"])
+    host = joining.hostname.partition(".")[0]
+    own, other = (
+        submit(apiserver, **client_request(replace(joining, hostname=f"{host}.{domain}")))
+        for domain in ("corp.example", "other.example")
+    )
+    rig.reconcile(pool, approve_csrs=True)
+    assert verdicts(apiserver) == {own: ["Approved"], other: []}
+
+
+def test_someone_else_s_request_of_an_unknown_version_stops_nothing():
+    subject = x509.Name.from_rfc4514_string("CN=some-app")
+    signed = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(KEY, hashes.SHA256())
+    version_2 = signed.public_bytes(serialization.Encoding.DER).replace(b"\x02\x01\x00", b"\x02\x01\x02", 1)
+    pem = ssl.DER_cert_to_PEM_cert(version_2).replace("CERTIFICATE", "CERTIFICATE REQUEST")
+    guest = mock.Mock(**{"client.list.return_value": [{"spec": {"request": encoded(pem)}}]})
+    assert approvable(guest, [], {}, (), list) == []

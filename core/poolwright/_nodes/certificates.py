@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from ipaddress import ip_address
 
 from cryptography import x509
@@ -36,14 +37,15 @@ def approvable(
 ) -> list[tuple[Object, Machine]]:
     live = [machine for machine in machines if machine.id and machine.state in (State.PENDING, State.RUNNING)]
     by_node = {node_of[machine.id].name: machine for machine in live if machine.id in node_of}
-    joining = [machine for machine in live if machine.id not in node_of]
+    nodeless = [machine for machine in live if machine.id not in node_of]
+    joining = cache(lambda: inspect(nodeless) if nodeless else ())
     found = []
     for request in guest.client.list(_PATH):
         if request.get("status", {}).get("conditions") or not (parsed := _parse(request)):
             continue
         node, names = parsed
         if _is_client_request(request, names) and node not in node_names:
-            named = [machine for machine in joining if node in (machine.hostnames or (machine.name,))]
+            named = [machine for machine in joining() if node in (machine.hostnames or (machine.name,))]
             made = datetime.fromisoformat(request["metadata"]["creationTimestamp"])
             if len(named) == 1 and _EARLIEST <= made - named[0].created <= _LATEST:
                 found.append((request, named[0]))
@@ -62,7 +64,13 @@ def _parse(request: Object) -> tuple[str, list[x509.GeneralName]] | None:
         extensions = [each.value for each in signed.extensions]
         if not signed.is_signature_valid:
             return None
-    except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+    except (
+        ValueError,
+        UnsupportedAlgorithm,
+        x509.InvalidVersion,
+        x509.DuplicateExtension,
+        x509.UnsupportedGeneralNameType,
+    ):
         return None
     if any(isinstance(each, x509.BasicConstraints) and each.ca for each in extensions):
         return None
