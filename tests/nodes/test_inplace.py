@@ -10,6 +10,7 @@ from tests.support.release import Registry, token_secret
 
 DAEMON = "machineconfiguration.openshift.io/"
 NEWER = "registry.invalid/release:4.18.9"
+KUBELET = "kind: KubeletConfig\nmetadata: {name: pods}\nspec: {kubeletConfig: {maxPods: 5}}\n"
 
 
 class Daemons:
@@ -67,14 +68,16 @@ def load(rig, guest, tmp_path, monkeypatch):
     control_plane, _ = registry.publish("4.19.1", stream={})
     cluster = hosted_cluster("Acme", release={"image": control_plane}, pullSecret={"name": "pull-secret"})
 
-    def load(image=RELEASE, digest=None, flavor="small", unavailable=1, payload="the-rendered-payload"):
+    def load(
+        image=RELEASE, digest=None, flavor="small", unavailable=1, payload="the-rendered-payload", **spec
+    ):
         management = {"upgradeType": "InPlace", "inPlace": {"maxUnavailable": unavailable}}
-        pool = acme_pool(
-            flavor, name=guest.namespace, replicas=4, release={"image": image}, management=management
-        )
+        spec = {"replicas": 4, "release": {"image": image}, "management": management} | spec
         data = {"pool": guest.namespace, "payload": payload, "release-version": image.rpartition(":")[2]}
-        tokens = [token_secret(digest, image, **data)] if digest else []
-        return rig.load(cluster, registry.pull_secret(), pool, *tokens)
+        tokens = [token_secret(digest, image, KUBELET, **data)] if digest else []
+        config_map = {"kind": "ConfigMap", "metadata": {"name": "pods"}, "data": {"config": KUBELET}}
+        pool = acme_pool(flavor, name=guest.namespace, **spec)
+        return rig.load(cluster, registry.pull_secret(), pool, config_map, *tokens)
 
     yield load
     registry.server.stop()
@@ -112,6 +115,25 @@ def test_a_budget_holds_the_daemon_s_drain_and_the_old_manifest_rolls_back(rig, 
     guest.set_budget("web", allowed=1)
     converged(rig.apply(load(RELEASE, "aaaa1111"), timeout=600))
     assert [data["hash"] for data, _ in daemons.applied.values()] == ["aaaa1111"] * 2
+
+
+def test_a_config_that_is_taken_back_midway_needs_the_old_token(rig, guest, daemons, load):
+    converged(rig.apply(load()))
+    rig.reconcile(load(digest="bbbb2222", config=[{"name": "pods"}]))
+    with pytest.raises(poolwright.Refused, match=r"spec\.config changed"):
+        rig.apply(load(digest="bbbb2222"))
+    converged(rig.apply(load(digest="aaaa1111"), timeout=600))
+    assert {data["hash"] for data, _ in daemons.applied.values()} == {"aaaa1111"}
+
+
+def test_the_payload_goes_when_the_last_outdated_node_is_scaled_away(rig, guest, daemons, load):
+    guest.run_pod("web", converged(rig.apply(load(replicas=2))).machines[1].node)
+    guest.set_budget("web", allowed=0)
+    assert rig.apply(load(NEWER, "bbbb2222", replicas=2), timeout=40).timed_out and daemons.config()
+    guest.set_budget("web", allowed=1)
+    guest.also.clear()
+    converged(rig.apply(load(NEWER, "bbbb2222", replicas=1), timeout=600))
+    assert not daemons.config()
 
 
 def test_a_degraded_node_halts_the_pool(rig, guest, daemons, load):

@@ -1,13 +1,19 @@
 """Long stories that no seed tells, in the simulation's cloud and cluster."""
 
 from math import inf
+from unittest import mock
 
 import pytest
 
 import poolwright
+from poolwright._operator.inputs import Inputs
+from poolwright._operator.record import MANAGED_LABEL
+from poolwright._operator.telemetry import Metrics
+from poolwright._operator.tending import Services, Tender
 from poolwright._reconcile import commands
 from poolwright._reconcile.run import Options, Run
 from poolwright.plugin import Denied
+from poolwright.plugin.kube import NotFound
 from poolwright.testing import VirtualClock
 from poolwright.testing.conformance import node_pool
 from tests.simulation.cloud import Cloud, Cluster, Connection, MemoryGuest, MemoryPlugin
@@ -27,15 +33,18 @@ class Story(Connection):
             raise Denied("it is protected")
         return carry_out()
 
-    def apply(self, flavor, budget=(1, 0), timeout=1800):
-        manifest = node_pool(
-            "Memory", {"flavor": flavor}, replicas=self.replicas, management=rolling(*budget)
-        )
-        (pool,) = poolwright.load(manifest, plugins=[MemoryPlugin()])
+    def manifest(self, flavor, budget=(1, 0)):
+        return node_pool("Memory", {"flavor": flavor}, replicas=self.replicas, management=rolling(*budget))
+
+    def run(self, timeout):
         options = Options(user_data="x", session=self, no_drain=not self.cluster, timeout=timeout)
         run = Run(options, REGISTRY, self.cloud.clock)
         run.guest = self.cluster and MemoryGuest(self.cluster, self, run.context)
-        return commands.apply(run, pool)
+        return run
+
+    def apply(self, flavor, budget=(1, 0), timeout=1800):
+        (pool,) = poolwright.load(self.manifest(flavor, budget), plugins=[MemoryPlugin()])
+        return commands.apply(self.run(timeout), pool)
 
     def cut_off(self, count):
         for node in list(self.cluster.nodes.values())[:count]:
@@ -76,3 +85,36 @@ def test_a_protected_machine_holds_up_no_other_and_the_run_does_not_wait_for_it(
     story.cloud.clock.advance(120)
     result = story.apply("large", (2, 0))
     assert story.old() == 1 and not result.timed_out and "it is protected" in result.errors[0]
+
+
+def operator_of(story, api):
+    run = story.run(inf)
+    return Tender("clusters/workers", Services(api, Inputs(api), Metrics(), lambda: run, 30, False))
+
+
+def test_the_operator_tries_a_refused_delete_again_while_it_waits_for_another_node():
+    story = Story(5)
+    story.replicas, story.denied = 4, ("delete", story.cloud.instances[4].id)
+    item = story.manifest("small", (1, 1))
+    item["metadata"] |= {
+        "uid": "u",
+        "generation": 1,
+        "resourceVersion": "1",
+        "labels": {MANAGED_LABEL: "true"},
+    }
+    api = mock.Mock(**{"get.return_value": item, "patch.return_value": item, "list.return_value": []})
+    tender = operator_of(story, api)
+    tender.turn()
+    story.cut_off(1)
+    tender.turn()
+    story.denied, counts = (), []
+    for _ in range(6):
+        story.cloud.clock.advance(30)
+        tender.turn()
+        counts.append(story.old())
+    assert counts == [5, 5, 5, 5, 4, 4]
+
+
+def test_the_operator_does_not_take_a_proxy_s_404_for_a_deletion():
+    api = mock.Mock(**{"get.return_value": None, "list.side_effect": NotFound("404")})
+    assert operator_of(Story(0), api).turn() == 30

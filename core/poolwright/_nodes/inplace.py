@@ -41,11 +41,23 @@ def _namespace(pool: Pool) -> str:
     return f"{pool.name.replace('.', '-')[:55]}-upgrade"
 
 
+def _own_namespace(guest: Guest, pool: Pool) -> Object | None:
+    metadata = (guest.client.get(api_path("v1", "namespaces", _namespace(pool))) or {}).get("metadata", {})
+    ours = metadata.get("labels", {}).get(OWNER_LABEL) == pool.owner.key
+    return metadata if ours and "deletionTimestamp" not in metadata else None
+
+
 def remove_namespace(guest: Guest, pool: Pool) -> None:
-    path = api_path("v1", "namespaces", _namespace(pool))
-    metadata = (guest.client.get(path) or {}).get("metadata", {})
-    if metadata.get("labels", {}).get(OWNER_LABEL) == pool.owner.key and "deletionTimestamp" not in metadata:
-        guest.client.delete(path, metadata["uid"])
+    if metadata := _own_namespace(guest, pool):
+        guest.client.delete(api_path("v1", "namespaces", metadata["name"]), metadata["uid"])
+
+
+def remove_payload(guest: Guest, pool: Pool) -> None:
+    """For when the last Node that was to get it has left the pool instead."""
+    # Without the right to, Poolwright cannot have published one either.
+    with suppress(Denied):
+        if _own_namespace(guest, pool):
+            guest.client.delete(api_path("v1", "configmaps", _namespace(pool), _namespace(pool)))
 
 
 class Upgrade:
@@ -105,7 +117,7 @@ class Upgrade:
         return self._answer_drain(node, f"{self._namespace}/{pod_name}") or "upgrading in place"
 
     def _request_upgrade(self, node: Node) -> Patch:
-        wanted = {f"{_DAEMON}desiredConfig": self._target.hash, UPGRADING: "true"}
+        wanted = {f"{_DAEMON}desiredConfig": self._target.hash, UPGRADING: self._target.config}
         return {} if wanted.items() <= node.annotations.items() else {"metadata": {"annotations": wanted}}
 
     def _answer_drain(self, node: Node, daemon_pod: str) -> str:

@@ -6,6 +6,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from poolwright._manifests.faults import Faults
@@ -73,7 +74,7 @@ class Tender:
         self._namespace, self._name = key.split("/")
         self._driver: Driver | None = None
         self._fingerprint = self._own_fingerprint = ""
-        self._changed_at = self._pause = 0.0
+        self._changed_at = self._pause = self._retry_at = 0.0
         self._heard: list[Event] = []
         self._warned: set[str] = set()
 
@@ -82,12 +83,20 @@ class Tender:
         services = self._services
         try:
             item = services.client.get(api_path(API_VERSION, "nodepools", self._name, self._namespace))
-            return self._tend(Record(services.client, item)) if item else None
+            return self._tend(Record(services.client, item)) if item else self._when_absent()
         except (Conflict, NotFound):
             return _FIRST_PAUSE
         except PoolwrightError as error:
             log.warning("cannot read or write the NodePool: %s", error, extra={"pool": self._key})
             return self._next_pause(services.interval)
+
+    def _when_absent(self) -> float | None:
+        """A proxy can answer 404 too. Only a listing shows that the pool is gone."""
+        path = api_path(API_VERSION, "nodepools", "", self._namespace)
+        with suppress(NotFound):
+            if not self._services.client.list(path, fields=f"metadata.name={self._name}"):
+                return None
+        return self._services.interval
 
     def _next_pause(self, most: float) -> float:
         self._pause = min(max(self._pause * 2, _FIRST_PAUSE), most)
@@ -105,6 +114,7 @@ class Tender:
             return interval
         try:
             driver = self._prepare(record)
+            self._retry_refusals(driver)
             with self._services.metrics.seconds.time():
                 step = driver.one_pass()
         except Conflict:
@@ -132,6 +142,13 @@ class Tender:
             return interval * (_STUCK_INTERVALS if step is Step.STUCK else 1)
         self._pause = 0 if step is Step.ACTED else self._pause
         return max(self._next_pause(max(driver.poll_interval, 2)), driver.resume_at - time.monotonic())
+
+    def _retry_refusals(self, driver: Driver) -> None:
+        """A pool that waits for a Node is never stuck, and must still notice that a permission is back."""
+        now = driver.clock.monotonic()
+        if not driver.given_up or now >= self._retry_at:
+            driver.given_up.clear()
+            self._retry_at = now + self._services.interval * _STUCK_INTERVALS
 
     def _prepare(self, record: Record) -> Driver:
         if HYPERSHIFT_FINALIZER in record.finalizers:

@@ -242,8 +242,9 @@ class Pass:
         if self._survey.listed_at < visible_at:
             driver.resume_at = max(driver.resume_at, visible_at)
             return Step.SETTLING
-        if driver.task.destroy and self._survey.nodes and driver.pool.rollout.strategy == "InPlace":
-            self._survey.nodes.remove_upgrade_namespace()
+        shrank = driver.task.destroy or driver.deleted
+        if shrank and self._survey.nodes and driver.pool.rollout.strategy == "InPlace":
+            self._survey.nodes.tidy_after_upgrades(driver.task.destroy)
         driver.given_up.clear()
         return Step.DONE
 

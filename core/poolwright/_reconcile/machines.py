@@ -50,8 +50,6 @@ class MachineDriver(Driver):
         self.ledger = Ledger(self.provider.lag, self.clock.monotonic())
         self.backoff = CreateBackoff()
         self._slots = Slots(pool)
-        self.given_up: dict[str, str] = {}
-        """Errors that trying again will not cure, by the step that met them."""
         self.tag_attempts: Counter[str] = Counter()
         self.deleted: set[str] = set()
         self.cleaned: set[str] = set()

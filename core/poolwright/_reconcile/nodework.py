@@ -171,7 +171,10 @@ class NodeWork:
             )
         for machine in self.behind:
             node = self.node_of[machine.id]
-            if not node.upgrading:
+            if node.upgrading:
+                changes = changed_fields(node.annotations[marks.UPGRADING], self._config_fields)
+                require_new_token(token.hash, inplace.daemon_says(node, "desiredConfig"), changes)
+            else:
                 running = inplace.daemon_says(node, "currentConfig") or machine.tags.get(IGNITION_MARK)
                 require_new_token(token.hash, running, self.config_changes(machine))
         self.guest.context.conceal(token.text("payload"))
@@ -186,5 +189,5 @@ class NodeWork:
         )
         return {machine_of[node.name].id: waiting for node, waiting in steps}
 
-    def remove_upgrade_namespace(self) -> None:
-        inplace.remove_namespace(self.guest, self._pool)
+    def tidy_after_upgrades(self, destroying: bool) -> None:
+        (inplace.remove_namespace if destroying else inplace.remove_payload)(self.guest, self._pool)
