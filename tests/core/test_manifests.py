@@ -204,6 +204,45 @@ def test_json_escapes_mean_what_they_do_in_json(label):
     assert load(text(json.dumps(annotated)))[0].annotations["note"] == label
 
 
+@pytest.mark.parametrize(
+    ("version", "written", "meant"),
+    [
+        (DATA["apiVersion"], "hostedCluster", "HostedCluster"),
+        (DATA["apiVersion"], "HostedCluser", "HostedCluster"),
+        (DATA["apiVersion"], "\N{FULLWIDTH LATIN CAPITAL LETTER H}ostedCluster.", "HostedCluster"),
+        (DATA["apiVersion"], "HostedControlplane", "HostedControlPlane"),
+        (None, "HOSTEDCLUSTER", "HostedCluster"),
+        ("v1", "Configmap", "ConfigMap"),
+        ("v1", "secret", "Secret"),
+        ("machine.openshift.io/v1beta1", "Machineset", "MachineSet"),
+        ("run.tanzu.vmware.com/v1alpha3", "TanzuKubernetesClusters", "TanzuKubernetesCluster"),
+    ],
+)
+def test_a_slip_in_a_kind_is_reported_once_and_hides_no_object(version, written, meant):
+    slipped = {"apiVersion": version, "kind": written, "metadata": {"name": "demo"}}
+    pools = [acme_pool(config=[{"name": "demo"}]) | {"metadata": {"name": name}} for name in ("a", "b")]
+    assert faults(*pools, slipped).count(f"is not a known kind; did you mean {meant}?") == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"kind": "configmap", "name": "of another tool"},
+        {"apiVersion": "machine.openshift.io/v1beta1", "kind": "Machine", "metadata": {"name": "demo"}},
+        {"apiVersion": DATA["apiVersion"], "kind": "ControlPlaneComponent", "metadata": {"name": "demo"}},
+        {"apiVersion": DATA["apiVersion"], "kind": "HostedClusterList", "items": None},
+    ],
+)
+def test_a_real_kind_that_is_near_one_of_ours_is_no_slip(other):
+    (pool,) = load(acme_pool(config=[{"name": "extra"}]), config_map("a: 1"), other)
+    assert not pool.warnings and not pool.missing
+
+
+def test_a_pool_that_names_none_of_the_clusters_is_warned_of():
+    (pool,) = load(acme_pool(clusterName="elsewhere"), hosted_cluster("Acme"))
+    assert pool.warnings == ("the manifests have no HostedCluster elsewhere; add it, or correct clusterName",)
+
+
 def test_yaml_after_json_keeps_its_backslashes():
     mixed = json.dumps(DATA) + "\n---\n" + r"{kind: Secret, metadata: {name: s}, note: '\\ \ud83d\ude80'}"
     assert load(text(mixed))[0].documents.find("Secret", "s").text("note") == r"\\ \ud83d\ude80"

@@ -33,6 +33,12 @@ def test_an_autoscaler_outranks_annotations_which_outrank_replicas():
     ]
 
 
+def test_a_misspelled_autoscaler_does_not_leave_the_count_to_replicas():
+    autoscaler = {"kind": "MachineAutoScaler", "metadata": {"name": "a"}}
+    with pytest.raises(poolwright.InvalidManifest, match="did you mean MachineAutoscaler"):
+        poolwright.load(machine_set(), autoscaler)
+
+
 def test_another_providers_machine_set_is_no_pool():
     pools = poolwright.load(machine_set(), machine_set("aws", kind="AWSMachineProviderConfig", ami="x"))
     assert [pool.name for pool in pools] == ["workers"]

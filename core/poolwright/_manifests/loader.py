@@ -12,7 +12,7 @@ from poolwright._manifests.sources import Source, read_sources
 from poolwright._registry import Registry, resolve
 from poolwright.plugin import Document, Documents, InvalidManifest, PluginError, Pool, Problem
 from poolwright.plugin._complaints import nearest
-from poolwright.plugin._documents import RENDER_FIRST
+from poolwright.plugin._documents import RENDER_FIRST, letters, misspelled_kind
 
 # No plugin reads these as pools, so meeting one is no reason to import any.
 _SUPPORTING_KINDS = {"", "HostedCluster", "HostedControlPlane", "Secret", "ConfigMap", "Namespace"}
@@ -75,9 +75,19 @@ def _pools_in(document: Document, documents: Documents, registry: Registry, skip
     if kind == "NodePool":
         whose = "Karpenter's" if group.startswith("karpenter.") else f"that of {group}"
         skipped.append(f"{place}: skipped the NodePool {document.name}: it is {whose}, not HyperShift's")
-    elif group == GROUP and nearest(kind, ["NodePool"]):
-        raise InvalidManifest([document.problem("kind", "is not a known kind; did you mean NodePool?")])
+    elif meant := _meant_kind(document, registry):
+        raise misspelled_kind(document, meant)
     return []
+
+
+def _meant_kind(document: Document, registry: Registry) -> str | None:
+    written = letters(document.kind)
+    if document.group == GROUP and not written.endswith("list"):
+        return nearest(written, ["NodePool", "HostedCluster", "HostedControlPlane"])
+    # Other groups have real kinds as near as Machine is to MachineSet.
+    known = [*registry.kinds, ("", "Secret"), ("", "ConfigMap")] if document.name else []
+    kinds = (kind for group, kind in known if group == document.group)
+    return next((kind for kind in kinds if letters(kind) in (written, written.removesuffix("s"))), None)
 
 
 def _checked(pool: Pool, faults: Faults) -> Pool:

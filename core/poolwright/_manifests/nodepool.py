@@ -243,7 +243,8 @@ def _warnings(
     clusters = documents.of_kind("HostedCluster")
     if documents._named("HostedCluster", spec.cluster_name):
         yield f"the HostedCluster {spec.cluster_name} is not in the pool's namespace, so it is not used"
-    elif len(clusters) > _MOST_GUESSES:
-        yield f"the manifests have no HostedCluster {spec.cluster_name}"
-    elif guess := nearest(spec.cluster_name, [each.name for each in clusters]):
-        yield f"the manifests have no HostedCluster {spec.cluster_name}; did you mean {guess}?"
+    elif clusters:
+        names = [each.name for each in clusters] if len(clusters) <= _MOST_GUESSES else []
+        guess = nearest(spec.cluster_name, names)
+        fix = f"did you mean {guess}?" if guess else "add it, or correct clusterName"
+        yield f"the manifests have no HostedCluster {spec.cluster_name}; {fix}"

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -158,8 +159,20 @@ def _step(value: Any, step: str | int) -> Any:
     return None
 
 
+def letters(kind: str) -> str:
+    """Equal for spellings that differ only in case, width or punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+
+
+def misspelled_kind(document: Document, meant: str) -> InvalidManifest:
+    return InvalidManifest([document.problem("kind", f"is not a known kind; did you mean {meant}?")])
+
+
 class Documents:
-    """All documents of the input, for following references."""
+    """All documents of the input, for following references.
+
+    Asking for a kind that a document misspells raises InvalidManifest, as that one would go unseen.
+    """
 
     def __init__(self, documents: Iterable[Document] = ()) -> None:
         self._by_kind: dict[str, list[Document]] = defaultdict(list)
@@ -167,11 +180,23 @@ class Documents:
         for document in documents:
             self._by_kind[document.kind].append(document)
             self._by_name[document.kind, document.name].append(document)
+        self._spellings: dict[str, list[Document]] = defaultdict(list)
+        for alike in self._by_kind.values():
+            # One with no name is some other tool's, such as Drone's `kind: secret`.
+            if named := next((document for document in alike if document.name), None):
+                self._spellings[letters(named.kind)].append(named)
+
+    def _check_spelling(self, kind: str) -> None:
+        for document in self._spellings.get(letters(kind), ()):
+            if document.kind != kind:
+                raise misspelled_kind(document, kind)
 
     def of_kind(self, kind: str) -> list[Document]:
+        self._check_spelling(kind)
         return self._by_kind.get(kind, [])
 
     def _named(self, kind: str, name: str) -> list[Document]:
+        self._check_spelling(kind)
         return self._by_name.get((kind, name), [])
 
     def find(self, kind: str, name: str, namespace: str | None = None) -> Document | None:
