@@ -43,7 +43,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'poolwright' has no attribute {name!r}")
-        return getattr(import_module("poolwright._api" if name.islower() else "poolwright.plugin"), name)
+        # Always this one first: threads that entered it by different modules could find it half loaded.
+        plugin = import_module("poolwright.plugin")
+        return getattr(import_module("poolwright._api") if name.islower() else plugin, name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -7,7 +7,7 @@ from typing import Any
 
 import pluggy
 
-from poolwright.plugin import ManifestKind, Platform, PluginError
+from poolwright.plugin import ManifestKind, Platform, PluginError, import_lock
 from poolwright.plugin._hooks import Hooks
 
 GROUP = "poolwright"
@@ -19,7 +19,8 @@ def resolve(reference: Any, needed_for: str, requirement: str = "") -> Any:
     if not isinstance(reference, str):
         return reference
     try:
-        return pkgutil.resolve_name(reference)
+        with import_lock:
+            return pkgutil.resolve_name(reference)
     except Exception as error:
         fix = f"install {requirement}" if requirement else "reinstall its plugin"
         raise PluginError(f"cannot load {needed_for}: {error}; {fix}") from error
@@ -61,7 +62,9 @@ class Registry:
         for name in names:
             if entry := self._waiting.pop(name, None):
                 try:
-                    self._register(entry.load())
+                    with import_lock:
+                        plugin = entry.load()
+                    self._register(plugin)
                 except Exception as error:
                     self.broken[name] = f"the plugin {name} did not load: {type(error).__name__}: {error}"
 

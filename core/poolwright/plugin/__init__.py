@@ -20,6 +20,7 @@ from poolwright.plugin._errors import (
 )
 from poolwright.plugin._hooks import ManifestKind, Platform, hookimpl
 from poolwright.plugin._http import is_loopback, retry_after
+from poolwright.plugin._importing import import_lock
 from poolwright.plugin._machines import (
     BootImages,
     Launch,
@@ -122,6 +123,7 @@ __all__ = [
     "digest",
     "format_bytes",
     "hookimpl",
+    "import_lock",
     "is_loopback",
     "matching",
     "recorded_tags",

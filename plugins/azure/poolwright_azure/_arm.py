@@ -27,6 +27,7 @@ from poolwright.plugin import (
     ProviderError,
     Throttled,
     Transient,
+    import_lock,
     retry_after,
 )
 from poolwright_azure._access import Access, CallersCredential, ServicePrincipal, Token
@@ -79,7 +80,8 @@ def _credential(context: Context, access: Access) -> Any:
     if isinstance(identity, Token):
         return _FixedToken(identity)
 
-    from azure.identity import ClientSecretCredential, DefaultAzureCredential
+    with import_lock:
+        from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
     options: Json = {"transport": _Transport(context, access), "retry_total": 0}
     if access.authority:

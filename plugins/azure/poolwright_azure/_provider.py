@@ -32,6 +32,7 @@ from poolwright.plugin import (
     Transient,
     UserData,
     carries_marks_of,
+    import_lock,
 )
 from poolwright_azure._access import find_access
 from poolwright_azure._arm import WORKERS, FirstReply, Json, as_json, read_all, shared_client
@@ -69,8 +70,9 @@ class _Offer:
 
 
 def _throwaway_key() -> str:
-    from cryptography.hazmat.primitives.asymmetric import rsa
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+    with import_lock:
+        from cryptography.hazmat.primitives.asymmetric import rsa
+        from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
     public = rsa.generate_private_key(public_exponent=65537, key_size=2048).public_key()
     return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
