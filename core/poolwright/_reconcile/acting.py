@@ -64,7 +64,7 @@ class Pass:
     ) -> list[tuple[Item, Any]]:
         """Make a call for the items that have not failed for good, and return the successes."""
         driver = self._driver
-        todo = [item for item in items if f"{step} {name(item)}" not in driver.given_up]
+        todo = [item for item in items if (step, name(item)) not in driver.given_up]
         try:
             results = call(todo) if todo else []
         except ProviderError as error:
@@ -76,7 +76,7 @@ class Pass:
                 if changes_count and _may_have_gone_through(result):
                     self._ledger.lost_reply(self._now())
             elif isinstance(result, ProviderError):
-                driver.given_up[f"{step} {name(item)}"] = (
+                driver.given_up[step, name(item)] = (
                     f"cannot {step} {name(item)}: {driver.failed(result, name(item))}"
                 )
             else:
@@ -145,7 +145,7 @@ class Pass:
                 fault = (
                     f"the tags of {change.machine.name} do not keep their values; see what else changes them"
                 )
-                driver.given_up[f"tag {change.machine.name}"] = fault
+                driver.given_up["tag", change.machine.name] = fault
         for change, _ in self._batch(
             "tag", self._survey.tag_changes, lambda c: c.machine.name, self._provider.update
         ):
@@ -163,7 +163,7 @@ class Pass:
 
     def _delete(self, doomed: list[Doomed]) -> None:
         driver, nodes = self._driver, self._survey.nodes
-        doomed = [each for each in doomed if f"delete {_name(each)}" not in driver.given_up]
+        doomed = [each for each in doomed if ("delete", _name(each)) not in driver.given_up]
         if not doomed or not self._may_delete():
             return
         if nodes:
@@ -258,7 +258,7 @@ class Pass:
             return Step.WAITING
         if survey.nodes and survey.nodes.degraded():
             return Step.STUCK
-        given_up = {word for step in driver.given_up for word in step.split()}
+        given_up = {name for _, name in driver.given_up}
         unready = [
             seen for seen in survey.health.machines if not (seen.ready or seen.machine.name in given_up)
         ]

@@ -69,8 +69,8 @@ class Driver(ABC):
         """Refusals that make even a plan fail. The others only ask for an option."""
         self.deletes = 0
         self.errors: list[str] = []
-        self.given_up: dict[str, str] = {}
-        """Errors that trying again will not cure, by the step that met them."""
+        self.given_up: dict[tuple[str, str], str] = {}
+        """Errors that trying again will not cure, by the step that met them and the name of its subject."""
         self.resume_at = float("-inf")
         """The next pass should not start before this."""
         self.fresh = False
