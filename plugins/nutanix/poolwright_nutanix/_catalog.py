@@ -7,20 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from poolwright.plugin import InvalidRequest, Pool, Transient
-from poolwright_nutanix._client import (
-    CATEGORIES,
-    CLUSTERS,
-    IMAGES,
-    PAGE,
-    PROJECTS,
-    SUBNETS,
-    Json,
-    Prism,
-    any_of,
-    literal,
-)
+from poolwright_nutanix._client import PAGE, Json, Prism, any_of, literal
 from poolwright_nutanix._errors import NotFound
 from poolwright_nutanix._fields import Gpu, Identifier
+from poolwright_nutanix._routes import CATEGORIES, CLUSTERS, IMAGES, PROJECTS, SUBNETS
 from poolwright_nutanix._spec import NutanixSpec
 from poolwright_nutanix._translate import Ids
 

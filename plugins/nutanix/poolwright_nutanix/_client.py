@@ -18,14 +18,6 @@ from poolwright_nutanix._connection import Endpoint, Login, endpoint_of, login_o
 from poolwright_nutanix._errors import causes, classify
 from poolwright_nutanix._pacing import Pace, refresh_period
 
-VMS = "/vmm/v4.1/ahv/config/vms"
-IMAGES = "/vmm/v4.1/content/images"
-TASKS = "/prism/v4.0/config/tasks"
-CATEGORIES = "/prism/v4.0/config/categories"
-CLUSTERS = "/clustermgmt/v4.0/config/clusters"
-SUBNETS = "/networking/v4.0/config/subnets"
-PROJECTS = "/nutanix/v3/projects"
-
 PAGE = 100
 WORKERS = 50
 _TERMS_PER_FILTER = 20

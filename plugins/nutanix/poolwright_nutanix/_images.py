@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from poolwright.plugin import OWNER_MARK, BootImages, InputError, Pool, Waiting, digest
-from poolwright_nutanix._client import IMAGES, Json, Prism, literal
+from poolwright_nutanix._client import Json, Prism, literal
 from poolwright_nutanix._creations import Creations
 from poolwright_nutanix._description import describe, is_marked
 from poolwright_nutanix._errors import NotFound
+from poolwright_nutanix._routes import IMAGES
 from poolwright_nutanix._tasks import IMAGE, Task, Tasks
 from poolwright_nutanix._translate import Ids
 from poolwright_nutanix._writes import Writes

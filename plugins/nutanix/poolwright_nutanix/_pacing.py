@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 from poolwright.plugin import Context, Pacer
 from poolwright_nutanix._connection import Endpoint
+from poolwright_nutanix._routes import VMS
 
-_LIST_VMS = "GET /vmm/v4.1/ahv/config/vms"
+_LIST_VMS = f"GET {VMS}"
 # Calls a second on the smallest Prism Central, which hold until its headers give better figures.
 _FIRST_RATES = {_LIST_VMS: 2, f"{_LIST_VMS}/{{}}": 10}
 _FIRST_RATE = 5

@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from poolwright.plugin import ProviderError
-from poolwright_nutanix._client import TASKS, Json, Prism, any_of
+from poolwright_nutanix._client import Json, Prism, any_of
 from poolwright_nutanix._errors import NotFound, causes, classify
+from poolwright_nutanix._routes import TASKS
 
 VM = "vmm:ahv:config:vm"
 IMAGE = "vmm:content:image"
